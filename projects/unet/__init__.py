@@ -1,0 +1,3 @@
+from .config import add_unet_config
+
+__all__ = ["add_unet_config"]
