@@ -1,0 +1,49 @@
+"""Pictures of images and their labels."""
+
+import cv2
+import numpy as np
+
+from ..data import DataInfo
+
+_OPACITY = 0.5
+
+
+def to_display(image: np.ndarray, info: DataInfo) -> np.ndarray:
+    """An H,W,C image in the model's depth and channel order -> H,W,3 RGB uint8.
+
+    Deep and float images show the training data's mean, three standard deviations either way.
+    Images of more than three channels show their first three.
+    """
+    shown = 3 if image.shape[2] >= 3 else 1
+    image = image[..., :shown]
+    if image.dtype != np.uint8:
+        mean, std = np.mean(info.mean[:shown]), np.mean(info.std[:shown])
+        levels = (image.astype(np.float32) - np.float32(mean)) * np.float32(255 / (6 * std)) + 128
+        image = np.nan_to_num(levels, copy=False).clip(0, 255).astype(np.uint8)
+    if shown == 1:
+        return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if info.image.bgr else image.copy()
+
+
+def palette(info: DataInfo) -> np.ndarray:
+    """Rows of RGB uint8, by label: 256 of them, or 65,536 past 256 classes. The rest is black."""
+    colors = np.zeros((256 if len(info.class_colors) <= 256 else 65536, 3), np.uint8)
+    colors[: len(info.class_colors)] = info.class_colors
+    return colors
+
+
+def overlay(image: np.ndarray, labels: np.ndarray, info: DataInfo) -> np.ndarray:
+    """The H,W,C image tinted by its H,W labels -> H,W,3 RGB uint8.
+
+    Ignored pixels, and classes whose colour is black, are left clear.
+    """
+    picture, colors = to_display(image, info), palette(info)
+    tinted = colors.any(axis=1).view(np.uint8)
+    if labels.dtype == np.uint8:
+        tint = cv2.applyColorMap(labels, colors[:256, None])
+        where = cv2.LUT(labels, tinted[:256])
+    else:
+        known = np.where((labels >= 0) & (labels < len(colors)), labels, len(colors) - 1)
+        tint, where = colors[known], tinted[known]
+    cv2.copyTo(cv2.addWeighted(picture, 1 - _OPACITY, tint, _OPACITY, 0), where, picture)
+    return picture

@@ -1,0 +1,231 @@
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+
+from ..data import DataInfo
+from ..errors import UserError
+from ..hardware import keep_freed_memory
+from ..modeling import InferenceNetwork
+from .framing import Framing, test_size
+from .tiling import BlendingTiler, ExactTiler, Rows, join_bands
+from .transfer import as_tensor, download, free_memory, upload
+
+MODES = ("auto", "whole", "slide")
+
+# Larger tiles repeat less margin, but fall out of a CPU's caches and gain nothing on a GPU.
+_CPU_TILE_PIXELS, _GPU_TILE_PIXELS = 1 << 20, 1 << 23
+_BAND_BYTES = 192 << 20
+
+
+class Segmenter:
+    """A snapshot of a model, applied to H,W,C images in its training depth and channel order.
+
+    Args:
+        min_size, max_size: resize to this shorter side (0: do not), the longer one limited.
+        letterbox: or fit the image into this (height, width).
+        mode: "auto", "whole", or "slide" with (height, width) `crop_size` and `stride`.
+        flip, scales, min_sizes: average over the mirrored image, and over factors of the test
+            scale or else shorter sides (whose longer side is limited to `aug_max_size`).
+        tile_pixels: the most pixels in one call of the network; by default, what suits the device.
+        eager: plain fp32, with no tuning.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        info: DataInfo,
+        *,
+        min_size: int = 0,
+        max_size: int = 100_000,
+        letterbox: Sequence[int] = (),
+        mode: str = "auto",
+        crop_size: Sequence[int] = (512, 512),
+        stride: Sequence[int] = (384, 384),
+        flip: bool = False,
+        scales: Sequence[float] = (1.0,),
+        min_sizes: Sequence[int] = (),
+        aug_max_size: int = 100_000,
+        tile_pixels: int | None = None,
+        eager: bool = False,
+    ) -> None:
+        _check_settings(mode, crop_size, stride, min_sizes or scales)
+        keep_freed_memory()
+        self.info, self.mode, self.flip = info, mode, flip
+        self.network = InferenceNetwork(model, eager=eager)
+        self.device, self.num_classes = self.network.device, self.network.num_classes
+        self.framing = Framing(min_size, max_size, tuple(letterbox), tuple(info.mean))
+        self._views = [Framing(size, aug_max_size) for size in min_sizes] or [
+            replace(self.framing, zoom=scale) for scale in scales
+        ]
+        self._slide = (crop_size[0], crop_size[1]), (stride[0], stride[1])
+        self._memory = free_memory(self.device)
+        self.tile_pixels = tile_pixels or self._default_tile_pixels()
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, model: nn.Module, info: DataInfo) -> "Segmenter":
+        min_size, max_size = test_size(cfg)
+        aug = cfg.TEST.AUG
+        return cls(
+            model,
+            info,
+            min_size=min_size,
+            max_size=max_size,
+            letterbox=cfg.INPUT.LETTERBOX,
+            mode=cfg.TEST.MODE,
+            crop_size=cfg.TEST.CROP_SIZE,
+            stride=cfg.TEST.STRIDE,
+            flip=aug.ENABLED and aug.FLIP,
+            scales=aug.SCALES if aug.ENABLED else (1.0,),
+            min_sizes=aug.MIN_SIZES if aug.ENABLED else (),
+            aug_max_size=aug.MAX_SIZE,
+            eager=cfg.SOLVER.EAGER,
+        )
+
+    @torch.no_grad()
+    def labels(self, image: np.ndarray) -> Tensor:
+        """H,W class ids on the device: uint8, or int16 past 256 classes."""
+        if not self.is_native(*image.shape[:2]):
+            return self.to_labels(self.logits(image))
+        return join_bands(self._label_bands(as_tensor(image)), len(image))
+
+    @torch.no_grad()
+    def logits(self, image: np.ndarray) -> Tensor:
+        """K,H,W float32 on the device. With augmentation, the log of the mean probability."""
+        height, width = image.shape[:2]
+        self._check_room_for_logits(height, width)
+        pixels = as_tensor(image)
+        if len(self._views) == 1:
+            return self._view_logits(pixels, self._views[0])
+        total = torch.zeros(self.num_classes, height, width, device=self.device)
+        for view in self._views:
+            total += self._view_logits(pixels, view).softmax(0)
+        return _log(total.div_(len(self._views)))
+
+    def probabilities(self, image: np.ndarray) -> Tensor:
+        """K,H,W float32 on the device."""
+        return self.logits(image).softmax(0)
+
+    def to_labels(self, scores: Tensor) -> Tensor:
+        """K,H,W logits or probabilities -> H,W class ids."""
+        # On a CPU, argmax over the first axis is several times slower than max.
+        return scores.max(0).indices.to(torch.uint8 if self.num_classes <= 256 else torch.int16)
+
+    def is_native(self, height: int, width: int) -> bool:
+        """Whether an image of this size is segmented at its own scale, and so can be streamed."""
+        return len(self._views) == 1 and self._views[0].is_native(height, width)
+
+    @torch.no_grad()
+    def stream(
+        self, image: Rows, probabilities: bool = False
+    ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        """Bands of h,W labels, and of K,h,W probabilities if asked, for a native-scale image."""
+        _, width, channels = image.shape
+        pixel_bytes = channels * np.dtype(self.info.image.dtype).itemsize + 2
+        if probabilities or not self._labels_come_directly():
+            pixel_bytes += 4 * self.num_classes * (3 if self.flip else 1)
+        max_rows = max(_BAND_BYTES // (width * pixel_bytes), 4 * (self.network.margin or 64))
+        if probabilities:
+            for logits in self._logit_bands(image, max_rows):
+                yield download(self.to_labels(logits)), download(logits.softmax(0))
+        else:
+            for labels in self._label_bands(image, max_rows):
+                yield download(labels), None
+
+    def _view_logits(self, pixels: Tensor, view: Framing) -> Tensor:
+        height, width = pixels.shape[:2]
+        if view.is_native(height, width):
+            return join_bands(self._logit_bands(pixels), height)
+        images = upload(pixels[None], self.device).permute(0, 3, 1, 2).float()
+        framed = view.enter(images)[0].permute(1, 2, 0)
+        logits = join_bands(self._logit_bands(framed), len(framed))
+        return view.leave(logits[None], height, width)[0]
+
+    def _labels_come_directly(self) -> bool:
+        bounded = self.mode == "auto" and self.network.margin is not None
+        return not self.flip and (bounded or self.mode == "whole")
+
+    def _label_bands(self, image: Rows, max_rows: float = math.inf) -> Iterator[Tensor]:
+        tiler = self._tiler(image, max_rows)
+        if self.flip or isinstance(tiler, BlendingTiler):
+            return map(self.to_labels, self._logit_bands(image, max_rows))
+        return tiler.bands(lambda tiles: self.network.labels(upload(tiles, self.device)), image)
+
+    def _logit_bands(self, image: Rows, max_rows: float = math.inf) -> Iterator[Tensor]:
+        def network(tiles: Tensor) -> Tensor:
+            return self.network(upload(tiles, self.device)).float()
+
+        tiler = self._tiler(image, max_rows)
+        bands = tiler.bands(network, image)
+        if not self.flip:
+            return bands
+        pairs = zip(bands, tiler.bands(network, _Mirrored(image)), strict=True)
+        return (_log(a.softmax(0).add_(b.softmax(0).flip(-1)).div_(2)) for a, b in pairs)
+
+    def _tiler(self, image: Rows, max_rows: float) -> ExactTiler | BlendingTiler:
+        height, width = image.shape[:2]
+        stride, margin = self.network.stride, self.network.margin
+        if self.mode == "slide":
+            return BlendingTiler(*self._slide, self.tile_pixels)
+        if self.mode == "auto" and margin is not None:
+            return ExactTiler(self.tile_pixels, stride, margin, max_rows)
+        if self.mode == "whole" or (height * width <= self.tile_pixels and height <= max_rows):
+            return ExactTiler()
+        units = max(int(min(math.sqrt(self.tile_pixels), max_rows)) // stride, 4)
+        side, step = units * stride, units * 3 // 4 * stride
+        return BlendingTiler((side, side), (step, step))
+
+    def _default_tile_pixels(self) -> int:
+        fitting = int(self._memory / 2 / self.network.bytes_per_pixel)
+        preferred = _CPU_TILE_PIXELS if self.device.type == "cpu" else _GPU_TILE_PIXELS
+        if self.mode == "slide":
+            return min(fitting, preferred)
+        if self.network.margin is None:
+            # Tiles change such a network's answer, so they are a last resort.
+            return min(fitting, 2 * _GPU_TILE_PIXELS)
+        return min(fitting, max(preferred, (12 * self.network.margin) ** 2))
+
+    def _check_room_for_logits(self, height: int, width: int) -> None:
+        needed = 2 * 4 * self.num_classes * height * width
+        if needed > self._memory:
+            raise UserError(
+                f"Scores for {width}x{height} pixels need {needed / 2**30:.1f} GB, and "
+                f"{self._memory / 2**30:.1f} GB is free on {self.device}. Labels at the image's "
+                "own scale need far less."
+            )
+
+
+@dataclass
+class _Mirrored:
+    image: Rows
+
+    @property
+    def shape(self) -> Sequence[int]:
+        return self.image.shape
+
+    def __getitem__(self, rows: slice) -> Tensor:
+        return self.image[rows].flip(1)
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp_min_(torch.finfo(torch.float32).tiny).log_()
+
+
+def _check_settings(
+    mode: str, crop_size: Sequence[int], stride: Sequence[int], scales: Sequence[float]
+) -> None:
+    if mode not in MODES:
+        raise UserError(f"TEST.MODE is {mode!r}; choose from {', '.join(MODES)}.")
+    if len(crop_size) != 2 or len(stride) != 2:
+        raise UserError("TEST.CROP_SIZE and TEST.STRIDE must each be (height, width).")
+    if mode == "slide" and not all(0 < s <= c for s, c in zip(stride, crop_size, strict=True)):
+        raise UserError(
+            f"TEST.STRIDE {tuple(stride)} must be positive and at most TEST.CROP_SIZE "
+            f"{tuple(crop_size)}, or pixels would be skipped."
+        )
+    if not scales or min(scales) <= 0:
+        raise UserError("TEST.AUG.SCALES and TEST.AUG.MIN_SIZES must list positive numbers.")

@@ -1,0 +1,154 @@
+"""Run any dense function over an image, tile by tile.
+
+A tiler yields its result in bands: full-width groups of rows, top to bottom. It asks the image for
+rows in the same order, so neither the image nor the result has to fit in memory.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+DenseFunction = Callable[[Tensor], Tensor]
+"""N,H,W,C pixels -> N,...,H,W values."""
+
+
+class Rows(Protocol):
+    """An H,W,C image that can be sliced by rows: a tensor, or a file that is read as needed."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+
+    def __getitem__(self, rows: slice, /) -> Tensor: ...
+
+
+class Span(NamedTuple):
+    """A tile along one axis: the `window` of the image, and the `core` of it that is kept."""
+
+    window: slice
+    core: slice
+
+
+@dataclass(frozen=True)
+class ExactTiler:
+    """Tiles that give the whole image's result, for a function that sees a bounded window.
+
+    Tiles start on multiples of `stride`, carry `margin` pixels of context, and hold at most
+    `pixels` pixels unless the margins alone need more. An image that fits is one tile.
+    """
+
+    pixels: float = math.inf
+    stride: int = 1
+    margin: int = 0
+    max_rows: float = math.inf
+
+    def bands(self, function: DenseFunction, image: Rows) -> Iterator[Tensor]:
+        """H,W,C image -> ...,h,W bands."""
+        rows, columns = _cheapest_grid(self, *image.shape[:2])
+        for row in rows:
+            strip = image[row.window]
+            cores = [function(strip[None, :, c.window])[0, ..., row.core, c.core] for c in columns]
+            yield cores[0] if len(cores) == 1 else torch.cat(cores, dim=-1)
+
+    def spans(self, length: int, count: int) -> list[Span]:
+        """Cut an axis into about `count` tiles."""
+        step = math.ceil(length / count / self.stride) * self.stride
+        spans = []
+        for start in range(0, length, step):
+            stop = min(start + step, length)
+            first = max(start - self.margin, 0)
+            window = slice(first, min(stop + self.margin, length))
+            spans.append(Span(window, slice(start - first, stop - first)))
+        return spans
+
+
+@functools.lru_cache(maxsize=256)
+def _cheapest_grid(tiler: ExactTiler, height: int, width: int) -> tuple[list[Span], list[Span]]:
+    """The rows and columns of tiles that repeat the least work."""
+    if height * width <= tiler.pixels and height <= tiler.max_rows:
+        return tiler.spans(height, 1), tiler.spans(width, 1)
+
+    def cuts(length: int) -> Iterator[tuple[int, int, list[Span]]]:
+        most = math.ceil(length / max(tiler.margin, tiler.stride))
+        for count in sorted({min(most, round(1.1**power)) for power in range(100)}):
+            spans = tiler.spans(length, count)
+            sides = [span.window.stop - span.window.start for span in spans]
+            yield max(sides), sum(sides), spans
+
+    def cost(grid: tuple[tuple[int, int, list[Span]], ...]) -> tuple[float, ...]:
+        (tallest, all_rows, rows), (widest, all_columns, columns) = grid
+        excess = max(tallest - tiler.max_rows, 0), max(tallest * widest - tiler.pixels, 0)
+        return *excess, all_rows * all_columns, len(rows) * len(columns)
+
+    rows, columns = min(itertools.product(cuts(height), cuts(width)), key=cost)
+    return rows[-1], columns[-1]
+
+
+@dataclass(frozen=True)
+class BlendingTiler:
+    """Overlapping windows, averaged with Gaussian weights that trust each window's centre most.
+
+    `window` and `step` are (height, width). Windows go in batches of up to `pixels` pixels.
+    """
+
+    window: tuple[int, int]
+    step: tuple[int, int]
+    pixels: float = 0
+
+    def bands(self, function: DenseFunction, image: Rows) -> Iterator[Tensor]:
+        """H,W,C image -> ...,h,W float32 bands."""
+        height, width = image.shape[:2]
+        tops, row_weights = _windows(height, self.window[0], self.step[0])
+        overlap = None
+        for top, next_top, weights in zip(tops, [*tops[1:], height], row_weights, strict=True):
+            band = self._blend_across(function, image[top : top + len(weights)], width)
+            band *= weights.to(band.device, non_blocking=True)[:, None]
+            if overlap is not None:
+                band[..., : overlap.shape[-2], :] += overlap
+            overlap = band[..., next_top - top :, :]
+            yield band[..., : next_top - top, :]
+
+    def _blend_across(self, function: DenseFunction, strip: Tensor, width: int) -> Tensor:
+        lefts, weights = _windows(width, self.window[1], self.step[1])
+        side = weights.shape[1]
+        batch = max(int(self.pixels // (len(strip) * side)), 1)
+        for first in range(0, len(lefts), batch):
+            group = [slice(left, left + side) for left in lefts[first : first + batch]]
+            values = function(torch.stack([strip[:, columns] for columns in group]))
+            if first == 0:
+                band = values.new_zeros(*values.shape[1:-1], width, dtype=torch.float32)
+                weights = weights.to(band.device, non_blocking=True)
+            for index, columns in enumerate(group):
+                band[..., columns].addcmul_(values[index], weights[first + index])
+        return band
+
+
+@functools.lru_cache(maxsize=64)
+def _windows(length: int, side: int, step: int) -> tuple[list[int], Tensor]:
+    """Where windows start on an axis, and their count,side weights, which sum to 1 at a pixel."""
+    side = min(side, length)
+    starts = [*range(0, length - side, step), length - side]
+    bell = torch.exp(-0.5 * ((torch.arange(side) - (side - 1) / 2) / (side / 8)) ** 2)
+    total = torch.zeros(length)
+    for start in starts:
+        total[start : start + side] += bell
+    return starts, torch.stack([bell / total[start : start + side] for start in starts])
+
+
+def join_bands(bands: Iterable[Tensor], height: int) -> Tensor:
+    """...,h,W bands -> the ...,H,W result, holding one band at a time beside it."""
+    top = 0
+    for band in bands:
+        *leading, rows, width = band.shape
+        if rows == height:
+            return band
+        if top == 0:
+            whole = band.new_empty(*leading, height, width)
+        whole[..., top : top + rows, :] = band
+        top += rows
+    return whole
