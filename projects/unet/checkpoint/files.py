@@ -1,0 +1,99 @@
+"""Checkpoint files: written whole or not at all, and read without running code."""
+
+import io
+import os
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import UserError
+
+FORMAT_VERSION = 1
+
+Checkpoint = dict[str, Any]
+
+
+class DamagedCheckpoint(UserError):
+    """The file is cut short or corrupt, so an older one may stand in for it."""
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    """Write, sync, rename: after a kill or a full disk, `path` is the old file or the new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    # Through memory, since torch.save hides the cause of a failed write.
+    buffer = io.BytesIO()
+    torch.save(_loadable({"format_version": FORMAT_VERSION, **checkpoint}, "checkpoint"), buffer)
+    write_atomically(path, buffer.getbuffer())
+
+
+def read_checkpoint(path: str | Path, *, peek: bool = False) -> Checkpoint:
+    """Read one of our checkpoints, or any PyTorch weights, which come back under "model".
+
+    `peek` maps the file and skips its checksums, for a quick look at the small entries.
+    """
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint file at {path}.")
+    if path.suffix == ".pkl":
+        raise UserError(f"{path} is a pickle, and loading one can run code. Use a .pth file.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # torch.load does not look at the checksums.
+            if not peek and archive.testzip() is not None:
+                raise zipfile.BadZipFile("wrong checksum")
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=peek)
+    except pickle.UnpicklingError as error:
+        raise DamagedCheckpoint(
+            f"{path} holds more than tensors and plain values, and loading it could run code."
+        ) from error
+    except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, LookupError) as error:
+        raise DamagedCheckpoint(f"{path} is damaged, or is not a PyTorch checkpoint.") from error
+
+    checkpoint = content if isinstance(content, dict) and "model" in content else {"model": content}
+    weights = checkpoint["model"]
+    if not (isinstance(weights, dict) and weights and all(map(torch.is_tensor, weights.values()))):
+        raise UserError(f"{path} holds no model weights.")
+    if checkpoint.get("format_version", 0) > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has checkpoint format {checkpoint['format_version']}, and this version of "
+            f"detectron2-unet reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+    return checkpoint
+
+
+def _loadable(value: Any, where: str) -> Any:
+    """`value` as host tensors and plain types, which is all that `weights_only` loads."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {_loadable(k, where): _loadable(v, f"{where}.{k}") for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_loadable(item, where) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise TypeError(f"{where} is a {type(value).__name__}; save only tensors and plain values.")

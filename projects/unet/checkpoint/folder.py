@@ -1,0 +1,105 @@
+"""The checkpoints of one run, in its OUTPUT_DIR."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..errors import UserError
+from .files import Checkpoint, DamagedCheckpoint, read_checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.final = self.path / "model_final.pth"
+        self.best = self.path / "model_best.pth"
+        self._lock = FileLock(self.path / ".unet.lock", timeout=0, thread_local=False)
+
+    def lock(self) -> None:
+        """Claim the folder. The system frees the claim when this process ends, however it ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"Another run is writing to {self.path}. Stop it, or choose another OUTPUT_DIR."
+            ) from None
+
+    def unlock(self) -> None:
+        self._lock.release(force=True)
+
+    def require_unused(self) -> None:
+        if self.checkpoints():
+            raise UserError(
+                f"{self.path} already holds a run. Add --resume to continue it, or choose "
+                "another OUTPUT_DIR for a new one."
+            )
+
+    def periodic(self, steps: int) -> Path:
+        """The file for the state after `steps` steps. Detectron2 numbers it from 0."""
+        return self.path / f"model_{steps - 1:07d}.pth"
+
+    def checkpoints(self) -> list[Path]:
+        named = [path for path in (self.best, self.final) if path.exists()]
+        return self._periodic_files() + named
+
+    def newest(self) -> tuple[Path, Checkpoint] | None:
+        """The whole checkpoint with the most steps, or None in a folder that has no checkpoints."""
+        steps = self._steps()
+        # The sort is stable, so among equals the final file comes first.
+        for path in reversed(sorted(steps, key=steps.__getitem__)):
+            try:
+                return path, read_checkpoint(path)
+            except DamagedCheckpoint as error:
+                logger.warning("%s Skipping it.", error)
+        if self.checkpoints():
+            raise UserError(f"Every checkpoint in {self.path} is damaged. Use another OUTPUT_DIR.")
+        return None
+
+    def best_score(self) -> float | None:
+        """Read from the best file itself, which may be newer than the checkpoint resumed from."""
+        if not self.best.exists():
+            return None
+        try:
+            return read_checkpoint(self.best).get("score")
+        except DamagedCheckpoint:
+            return None
+
+    def prune(self, steps: int, keep: int, spare: Collection[str] = ()) -> None:
+        """Keep the last `keep` periodic files up to `steps`, and those whose path is in `spare`."""
+        files = [path for path in self._periodic_files() if _number(path) < steps]
+        for path in files[:-keep]:
+            if str(path.resolve()) not in spare:
+                path.unlink()
+
+    def set_aside_after(self, steps: int) -> None:
+        """Move later checkpoints into a subfolder, so that the run can go back to `steps`."""
+        later = [path for path, saved_steps in self._steps().items() if saved_steps > steps]
+        if later:
+            aside = Path(tempfile.mkdtemp(prefix=f"after-step-{steps}-", dir=self.path))
+            for path in later:
+                path.rename(aside / path.name)
+            logger.info("Moved %d later checkpoints to %s", len(later), aside)
+
+    def _periodic_files(self) -> list[Path]:
+        files = self.path.glob("model_*.pth")
+        return sorted((f for f in files if re.fullmatch(r"model_\d{7,}", f.stem)), key=_number)
+
+    def _steps(self) -> dict[Path, int]:
+        steps = {}
+        for path in self.checkpoints():
+            try:
+                steps[path] = read_checkpoint(path, peek=True).get("steps", 0)
+            except DamagedCheckpoint as error:
+                logger.warning("%s Skipping it.", error)
+        return steps
+
+
+def _number(path: Path) -> int:
+    return int(path.stem.removeprefix("model_"))

@@ -1,0 +1,124 @@
+"""Configs to and from plain values: those of checkpoints, YAML files and the command line."""
+
+import ast
+import difflib
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from detectron2.config import CfgNode, get_cfg
+
+from ..config import add_unet_config
+from ..errors import UserError
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_unet_config(cfg)
+    return cfg
+
+
+def to_plain(node: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: to_plain(v) if isinstance(v, Mapping) else v for k, v in node.items()}
+
+
+def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings as {"SOLVER.BASE_LR": 0.01, ...}."""
+    flat = {}
+    for key, value in node.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def saved_config(values: Mapping[str, Any]) -> CfgNode:
+    """A checkpoint's config over today's defaults. Keys that a user's own code added are kept."""
+    cfg = default_config()
+    for key, value in flatten(values).items():
+        *groups, name = key.split(".")
+        node = cfg
+        for group in groups:
+            node = node.setdefault(group, CfgNode())
+        node[name] = value
+    return cfg
+
+
+def apply_overrides(cfg: CfgNode, opts: Sequence[Any]) -> None:
+    """Apply KEY VALUE pairs."""
+    if len(opts) % 2 or any("=" in str(key) for key in opts[::2]):
+        raise UserError(
+            "Overrides are KEY VALUE pairs, such as SOLVER.MAX_ITER 1000; quote a value that has "
+            f"spaces. Got: {' '.join(map(str, opts))}"
+        )
+    merge_values(cfg, dict(zip(opts[::2], opts[1::2], strict=True)), "the overrides")
+
+
+def merge_values(cfg: CfgNode, values: Mapping[str, Any], source: str) -> None:
+    """Set existing keys, converting each value to its key's type where nothing is lost."""
+    known = flatten(cfg)
+    for key, value in flatten(values).items():
+        if key not in known:
+            if any(name.startswith(f"{key}.") for name in known):
+                if value is None:  # A YAML section whose lines are all commented out
+                    continue
+                raise UserError(f"{key} in {source} is a group of keys, and cannot be {value!r}.")
+            close = difflib.get_close_matches(key.upper(), known, n=1)
+            close = [name for name in known if name.endswith(f".{key.upper()}")] or close
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise UserError(f"Unknown config key {key} in {source}.{hint}")
+        *groups, name = key.split(".")
+        node = cfg
+        for group in groups:
+            node = node[group]
+        try:
+            node[name] = _convert(value, known[key])
+        except ValueError as error:
+            raise UserError(f"{key} in {source} must be {error}, not {value!r}.") from None
+
+
+def _convert(value: Any, current: Any) -> Any:
+    kind = type(current)
+    if kind is str:
+        return _to_text(value)
+    if isinstance(value, str):
+        value = _parse(value)
+    if current is None:
+        return value
+    if kind in (tuple, list):
+        if isinstance(value, str) and value.startswith(("(", "[")):
+            raise ValueError("a list such as \"(1, 2)\" or \"('a', 'b')\"")
+        items = value if isinstance(value, tuple | list) else [] if value is None else [value]
+        items = [_parse(v) if isinstance(v, str) and _holds_numbers(current) else v for v in items]
+        if _holds_numbers(current) and items and not _holds_numbers(items):
+            raise ValueError("a list of numbers")
+        return kind(items)
+    if kind is bool and value in (0, 1):
+        return bool(value)
+    if kind in (int, float) and _holds_numbers([value]) and kind(value) == value:
+        return kind(value)
+    raise ValueError(_KINDS[kind])
+
+
+def _to_text(value: Any) -> str:
+    if isinstance(value, bool | list | tuple):
+        raise ValueError(_KINDS[str])
+    text = "" if value is None else str(value)
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if quoted else text
+
+
+def _holds_numbers(items: Sequence[Any]) -> bool:
+    return bool(items) and all(type(x) in (int, float) and math.isfinite(x) for x in items)
+
+
+def _parse(text: str) -> Any:
+    """A Python literal, such as the `(384, 384)` and `1e-3` that YAML takes for text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return _WORDS.get(text.lower(), text)

@@ -1,0 +1,56 @@
+"""A model ready to predict, from a checkpoint alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from torch import nn
+
+from .. import modeling  # noqa: F401 (registers the backbones and the head)
+from ..data import DataInfo
+from ..errors import UserError
+from ..hardware import best_device
+from .files import read_checkpoint
+from .settings import apply_overrides, saved_config
+from .weights import load_all_weights
+
+
+class Trained(NamedTuple):
+    model: nn.Module
+    info: DataInfo
+    cfg: CfgNode
+
+
+def load_trained(
+    path: str | Path, opts: Sequence[Any] = (), device: str | torch.device | None = None
+) -> Trained:
+    """The model in eval mode, on the best device here, with KEY VALUE `opts` over its config."""
+    checkpoint = read_checkpoint(path)
+    if "format_version" not in checkpoint:
+        raise UserError(
+            f"{path} holds weights alone, without the config and classes that a checkpoint of "
+            "`unet train` has."
+        )
+    cfg = saved_config(checkpoint["config"])
+    cfg.MODEL.WEIGHTS = str(path)
+    cfg.MODEL.DEVICE = str(device or best_device())
+    apply_overrides(cfg, opts)
+    require_device(cfg.MODEL.DEVICE)
+    model = build_model(cfg)
+    load_all_weights(model, checkpoint["model"], path)
+    return Trained(model.eval(), DataInfo.from_dict(checkpoint["data"]), cfg)
+
+
+def require_device(name: str) -> None:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UserError(f"MODEL.DEVICE must be cpu, cuda or cuda:N, not {name!r}.") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(
+            f"MODEL.DEVICE is {name}, but PyTorch sees {torch.cuda.device_count()} GPUs here. "
+            "Set MODEL.DEVICE cpu, or leave the key out."
+        )
