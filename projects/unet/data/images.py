@@ -1,0 +1,237 @@
+"""The one image reader, for training, evaluation and prediction."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image
+
+from ..errors import UserError
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm")
+MAX_PIXELS = 2**30
+MAX_VALUES = 2**32
+MAX_CHANNELS = 512
+_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse real aerial images.
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    """The pixels that a model takes."""
+
+    channels: int
+    dtype: str  # uint8, uint16 or float32
+    bgr: bool = False
+    drop_alpha: bool = False  # Drop an alpha channel even where it is not opaque
+
+
+@dataclass
+class Raster:
+    """A file's H,W,C pixels as stored. With a palette (N,3), they are indices into it."""
+
+    pixels: np.ndarray
+    palette: np.ndarray | None = None
+    orientation: int = 1
+    lossy: bool = False
+
+    def upright(self) -> np.ndarray:
+        """The pixels as a viewer shows them, after the EXIF orientation."""
+        pixels = self.pixels.swapaxes(0, 1) if self.orientation in (5, 6, 7, 8) else self.pixels
+        rows = -1 if self.orientation in (3, 4, 7, 8) else 1
+        columns = -1 if self.orientation in (2, 3, 6, 7) else 1
+        return np.ascontiguousarray(pixels[::rows, ::columns])
+
+    def image(self) -> np.ndarray:
+        """Upright H,W,C intensities, as uint8, uint16 or float32."""
+        pixels = self.upright()
+        if self.palette is not None:
+            grey = (self.palette == self.palette[:, :1]).all()
+            return self.palette[:, : 1 if grey else 3][pixels[..., 0]]
+        return pixels if pixels.dtype in (np.uint8, np.uint16) else pixels.astype(np.float32)
+
+
+def read_image(path: str | Path) -> np.ndarray:
+    """H,W,C pixels in the file's own depth and channel order (RGB), turned upright."""
+    return read_raster(path).image()
+
+
+def read_raster(path: str | Path) -> Raster:
+    with reading(path), open(path, "rb") as file:
+        is_tiff = file.read(4) in _TIFF_MAGIC
+        file.seek(0)
+        raster = _read_tiff(file, path) if is_tiff else _read_picture(file, path)
+    if raster.pixels.dtype == bool:
+        raster.pixels = (raster.pixels.view(np.uint8) > 0) * np.uint8(255)
+    if raster.pixels.ndim == 2:
+        raster.pixels = raster.pixels[..., None]
+    return raster
+
+
+@contextmanager
+def reading(path: str | Path) -> Iterator[None]:
+    """Name the file in any failure: decoders raise errors of every type on damaged input."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Image.UnidentifiedImageError as error:
+        raise UserError(f"{path}: cannot be read: it is not an image, or is damaged") from error
+    except Image.DecompressionBombError as error:
+        raise UserError(f"{path}: is past the limit of {MAX_PIXELS:,} pixels") from error
+    except Exception as error:
+        cause = f"no {error} entry" if isinstance(error, KeyError) else error
+        raise UserError(
+            f"{path}: cannot be read: {getattr(error, 'strerror', 0) or cause}"
+        ) from error
+
+
+def _check_size(path: str | Path, height: int, width: int, channels: int) -> None:
+    if (
+        height * width > MAX_PIXELS
+        or channels > MAX_CHANNELS
+        or height * width * channels > MAX_VALUES
+    ):
+        raise UserError(
+            f"{path}: {width}x{height} with {channels} channel(s) is past the limit of "
+            f"{MAX_PIXELS:,} pixels, {MAX_CHANNELS} channels or {MAX_VALUES:,} values"
+        )
+
+
+def _stack_error(path: str | Path, pages: int) -> UserError:
+    return UserError(f"{path}: is a stack of {pages} pages; save each page as a file of its own")
+
+
+def _read_picture(file: io.BufferedReader, path: str | Path) -> Raster:
+    header = Image.open(file)
+    _check_size(path, header.height, header.width, len(header.getbands()))
+    lossy = header.format in ("JPEG", "MPO")  # MPO: a phone's JPEG, with a preview attached
+    if not lossy and getattr(header, "n_frames", 1) > 1:
+        raise _stack_error(path, getattr(header, "n_frames", 1))
+    tagged = "exif" in header.info  # Asking a PNG for tags that it lacks would decode it.
+    orientation = header.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
+
+    if (
+        (lossy or header.format in ("PNG", "PPM"))
+        and header.mode in ("RGB", "RGBA")
+        or (lossy and header.mode == "L")
+    ):
+        # OpenCV is faster here, and Pillow would cut 16-bit colour to 8 bits.
+        file.seek(0)
+        pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+        if pixels is None:
+            raise UserError(f"{path}: cannot be read: it is truncated or damaged")
+        if pixels.ndim == 3:
+            swap = cv2.COLOR_BGR2RGB if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA
+            pixels = cv2.cvtColor(pixels, swap)
+        return Raster(pixels, None, orientation, lossy)
+
+    palette = None
+    if header.mode == "P":
+        entries = np.array(header.getpalette(), np.uint8).reshape(-1, 3)
+        palette = np.pad(entries, ((0, 256 - len(entries)), (0, 0)))
+    converted = header.mode in ("CMYK", "YCbCr", "LAB", "PA")
+    pixels = np.array(header.convert("RGB") if converted else header)
+    if header.mode == "I" and header.format in ("PNG", "PPM"):
+        pixels = pixels.astype(np.uint16)
+    return Raster(pixels, palette, orientation, lossy)
+
+
+def _read_tiff(file: io.BufferedReader, path: str | Path) -> Raster:
+    import tifffile
+
+    with tifffile.TiffFile(file) as tiff:
+        series, page = tiff.series[0], tiff.pages.first
+        shape, axes = series.get_shape(True), series.get_axes(True)
+        if axes == "QYX" and shape[2] <= 16 < min(shape[:2]):
+            axes = "YXS"  # An H,W,C array that tifffile saved with no word on its axes
+        pages = sum(other.shape == series.shape for other in tiff.series)
+        if pages > 1 or axes not in ("YX", "YXS", "YXC", "SYX", "CYX"):
+            raise _stack_error(path, len(tiff.pages))
+        height, width = shape[axes.index("Y")], shape[axes.index("X")]
+        _check_size(path, height, width, series.size // (height * width))
+        if page.photometric.name in ("PALETTE", "MINISWHITE", "SEPARATED", "CIELAB"):
+            file.seek(0)
+            return _read_picture(file, path)
+        pixels = series.asarray().reshape(shape)
+        orientation = int(page.tags.valueof("Orientation", 1))
+    return Raster(np.moveaxis(pixels, 0, 2) if axes[0] in "SC" else pixels, None, orientation)
+
+
+def has_opaque_alpha(image: np.ndarray) -> bool:
+    if image.shape[2] not in (2, 4) or image.dtype.kind != "u":
+        return False
+    return bool(image[..., -1].min() == np.iinfo(image.dtype).max)
+
+
+def check_finite(image: np.ndarray, name: str | Path) -> None:
+    if image.dtype.kind == "f" and not np.isfinite(image).all():
+        raise UserError(f"{name}: holds NaN or infinite pixels; fill them with a number")
+
+
+def swap_red_and_blue(image: np.ndarray) -> np.ndarray:
+    channels = image.shape[2]
+    return image.take([2, 1, 0, *range(3, channels)], axis=2) if channels >= 3 else image
+
+
+def conform_image(image: np.ndarray, spec: ImageSpec, name: str | Path = "image") -> np.ndarray:
+    """H,W or H,W,C pixels in RGB order -> H,W,C as `spec` says, where the conversion is certain."""
+    if image.ndim not in (2, 3) or not image.size:
+        raise UserError(f"{name}: has shape {image.shape}, not height x width (x channels)")
+    if image.ndim == 2:
+        image = image[..., None]
+    if spec.dtype == "float32" and image.dtype.kind in "fi":
+        image = image.astype(np.float32, copy=False)
+    if image.dtype != spec.dtype:
+        raise UserError(
+            f"{name}: has {image.dtype} pixels where {spec.dtype} is needed, "
+            "and the scale between the two is not known"
+        )
+    check_finite(image, name)
+
+    channels = image.shape[2]
+    spare_alpha = channels in (2, 4) and spec.channels in (1, 3)
+    if spare_alpha and (spec.drop_alpha or has_opaque_alpha(image)):
+        image = image[..., :-1]
+    if (image.shape[2], spec.channels) == (1, 3):
+        image = image.repeat(3, axis=2)
+    elif (image.shape[2], spec.channels) == (3, 1) and (image == image[..., :1]).all():
+        image = image[..., :1]
+    if image.shape[2] != spec.channels:
+        raise UserError(f"{name}: has {channels} channel(s), not the {spec.channels} needed")
+    return np.ascontiguousarray(swap_red_and_blue(image) if spec.bgr else image)
+
+
+def list_files(folder: str | Path) -> list[str]:
+    """Sorted POSIX paths below `folder`, relative to it, without hidden and system files."""
+    found: list[str] = []
+
+    def visit(path: str, prefix: str, ancestors: tuple[str, ...]) -> None:
+        real = os.path.realpath(path)
+        if real in ancestors or os.path.basename(path) == "lost+found":
+            return
+        with reading(path), os.scandir(path) as scan:
+            entries = [e for e in scan if e.name[0] != "." and e.name not in ("__MACOSX", "@eaDir")]
+        for entry in entries:
+            if entry.is_dir():
+                visit(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
+            else:
+                found.append(prefix + entry.name)
+
+    visit(str(folder), "", ())
+    return sorted(found)
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def list_images(folder: str | Path) -> list[Path]:
+    """Every image below `folder`, subfolders included, in sorted order."""
+    return [Path(folder, name) for name in list_files(folder) if is_image(name)]

@@ -1,0 +1,121 @@
+"""What a model must remember about its data."""
+
+import colorsys
+import functools
+import hashlib
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .images import ImageSpec
+
+MAX_CLASSES = 4096
+VOID, UNKNOWN = -1, -2
+BACKGROUND = "background"
+
+Color = tuple[int, int, int]
+
+
+def pack_color(color: Any) -> int:
+    red, green, blue = color
+    return int(red) << 16 | int(green) << 8 | int(blue)
+
+
+def unpack_color(packed: int) -> Color:
+    return packed >> 16, packed >> 8 & 255, packed & 255
+
+
+def default_color(class_id: int) -> Color:
+    """Black for class 0, then hues that stay far apart."""
+    value = (1.0, 0.75)[class_id // 8 % 2] if class_id else 0.0
+    red, green, blue = colorsys.hsv_to_rgb((class_id - 1) * 0.381966 % 1, 0.85, value)
+    return round(red * 255), round(green * 255), round(blue * 255)
+
+
+def plain_name(label: str) -> str:
+    """One spelling for the tools' `_background_`, `Background` and `background`."""
+    return BACKGROUND if label.strip("_").lower() == BACKGROUND else label
+
+
+def name_key(label: str) -> int:
+    """A stable number for a label, so that names and mask values go through the same arrays."""
+    return int.from_bytes(hashlib.sha256(plain_name(label).encode()).digest()[:7], "big")
+
+
+@dataclass(frozen=True)
+class LabelReading:
+    """How what the label files hold becomes class ids."""
+
+    # What the table's keys are. index: mask values. color: packed RGB. names: shapes' labels.
+    # binary: 0 for the background and 1 for the foreground. folders: the folders' names.
+    kind: str = "index"
+    table: dict[Any, int] = field(default_factory=dict)  # -> class id, or VOID
+    other: int = UNKNOWN  # What every other key becomes
+    threshold: int = 0  # binary and folders: the lowest value of the foreground
+    soft: bool = False  # binary and folders: values between the two ends are expected
+    named: bool = False  # The classes' names are the user's, not made up
+    legend: str = ""  # Digest of the declarations that this was decided from
+
+    @functools.cached_property
+    def _sorted_table(self) -> np.ndarray:
+        key = name_key if self.kind in ("names", "folders") else int
+        return (
+            np.array(sorted((key(k), v) for k, v in self.table.items()), np.int64).reshape(-1, 2).T
+        )
+
+    def classify(self, values: np.ndarray, colors: np.ndarray, folders: Any) -> np.ndarray:
+        """Class ids, VOID or UNKNOWN for N mask values, their colours and their folders' keys."""
+        keys = colors if self.kind == "color" else values
+        if self.threshold:
+            marked = values >= self.threshold
+            keys = (
+                np.where(marked, folders, name_key(BACKGROUND))
+                if self.kind == "folders"
+                else marked
+            )
+        known, ids = self._sorted_table
+        at = np.searchsorted(known, keys).clip(max=len(known) - 1)
+        found = np.where(known[at] == keys, ids[at], self.other)
+        if self.threshold and not self.soft:
+            found[(values != 0) & (values != self.threshold)] = UNKNOWN
+        return found
+
+
+@dataclass(frozen=True)
+class DataInfo:
+    """Decided once from the data, and saved in every checkpoint."""
+
+    image: ImageSpec
+    class_names: list[str]
+    class_colors: list[Color]
+    ignore_value: int
+    mean: list[float]  # Of the training split, in raw pixel units and the model's channel order
+    std: list[float]
+    max_value: float  # Nominal white
+    reading: LabelReading = field(default_factory=LabelReading)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.class_names)
+
+    @property
+    def mask_dtype(self) -> np.dtype:
+        return np.min_scalar_type(max(self.num_classes - 1, self.ignore_value))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain types only, which also survive JSON."""
+        plain = asdict(self)
+        plain["class_colors"] = [list(color) for color in self.class_colors]
+        plain["reading"]["table"] = [list(row) for row in self.reading.table.items()]
+        return plain
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> "DataInfo":
+        reading = {**plain["reading"], "table": dict(plain["reading"]["table"])}
+        parts = {
+            "image": ImageSpec(**plain["image"]),
+            "class_colors": [tuple(color) for color in plain["class_colors"]],
+            "reading": LabelReading(**reading),
+        }
+        return cls(**{**plain, **parts})
