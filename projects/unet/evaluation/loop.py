@@ -1,0 +1,81 @@
+import logging
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
+from detectron2.utils import comm
+from tqdm import tqdm
+
+from ..data import Dataset
+from ..inference import Segmenter
+from ..inference.transfer import download
+from .evaluator import Results, UnetEvaluator
+from .findings import Findings
+from .report import write_report
+
+logger = logging.getLogger(__name__)
+
+_READ_AHEAD = 4
+
+
+def evaluate_dataset(
+    segmenter: Segmenter,
+    dataset: Dataset,
+    evaluator: DatasetEvaluator | Sequence[DatasetEvaluator] | None = None,
+    report: Path | None = None,
+    metrics_file: Path | str | None = None,
+) -> Results:
+    """Score each image once, shared out over the ranks, and return the result on all of them.
+
+    Args:
+        evaluator: any Detectron2 evaluator, or a list of them; by default a UnetEvaluator.
+        report: where rank 0 writes the HTML page, with curves from `metrics_file` if that exists.
+    """
+    if isinstance(evaluator, Sequence):
+        evaluator = DatasetEvaluators(list(evaluator))
+    evaluator = evaluator or UnetEvaluator(dataset.name)
+    evaluator.reset()
+    # Our own evaluator needs only labels. Any other gets probabilities, as from a stock model.
+    own = isinstance(evaluator, UnetEvaluator) and type(evaluator).process is UnetEvaluator.process
+    counter = evaluator if own else UnetEvaluator(dataset.name)
+    findings = Findings(dataset.info)
+
+    indices = range(comm.get_rank(), len(dataset), comm.get_world_size())
+    hidden = None if comm.is_main_process() else True  # None: shown on a terminal only.
+    progress = tqdm(indices, "Evaluating", unit="image", leave=False, disable=hidden)
+    for index, (image, truth) in zip(progress, _read_ahead(dataset, indices), strict=True):
+        record = dataset.records[index]
+        if own:
+            labels = segmenter.labels(image)
+        else:
+            probabilities = segmenter.probabilities(image)
+            labels = segmenter.to_labels(probabilities)
+            evaluator.process([record], [{"sem_seg": probabilities}])
+        matrix = counter.count(labels, truth, record["file_name"])
+        if report:
+            findings.add(record["file_name"], image, truth, download(labels), download(matrix))
+
+    results = comm.all_gather(evaluator.evaluate())[0] or {}
+    if report and (parts := comm.gather(findings)):
+        for part in parts[1:]:
+            parts[0].merge(part)
+        write_report(Path(report), dataset.name, parts[0], metrics_file)
+        logger.info("Wrote the report to %s", report)
+    return results
+
+
+def _read_ahead(dataset: Dataset, indices: range) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The samples in order, decoding those that the cache lacks while the network runs."""
+    pending: deque[Future[tuple[np.ndarray, np.ndarray]]] = deque()
+    threads = min(_READ_AHEAD, torch.get_num_threads())
+    with ThreadPoolExecutor(threads) as pool:
+        for index in indices:
+            pending.append(pool.submit(dataset.load, index))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

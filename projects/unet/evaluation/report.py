@@ -1,0 +1,97 @@
+"""One self-contained HTML page. The template escapes every name, and the page runs no script."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import UserError
+from . import curves
+from .findings import Findings
+from .metrics import class_scores, class_warnings, overall_scores, percent
+from .pictures import IGNORED_COLOR, WRONG_COLOR
+from .regions import MIN_OVERLAP_PERCENT
+
+_MISTAKES_LISTED = 8
+# Fainter cells of the confusion matrix, in percent of their row, could not be seen.
+_FAINTEST_CELL = 0.05
+
+
+def write_report(
+    path: Path, dataset_name: str, findings: Findings, metrics_file: Path | str | None = None
+) -> None:
+    import jinja2
+
+    if not findings.images:
+        raise UserError(f"There is no report for {dataset_name}: all its pixels are ignored.")
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(
+        score=lambda value, digits=1: "–" if np.isnan(value) else f"{value:.{digits}f}",
+        thousands="{:,}".format,
+        color=lambda rgb: "#{:02x}{:02x}{:02x}".format(*rgb),
+        mistakes=_mistakes,
+        basename=os.path.basename,
+        class_name=findings.info.class_names.__getitem__,
+    )
+    matrix, info = findings.matrix, findings.info
+    present = np.flatnonzero(matrix.sum(0) + matrix.sum(1))
+    has_history = metrics_file is not None and Path(metrics_file).is_file()
+    page = templates.get_template("report.html").render(
+        dataset=dataset_name,
+        findings=findings,
+        names=info.class_names,
+        colors=info.class_colors,
+        overall=overall_scores(matrix),
+        warnings=class_warnings(matrix, info.class_names),
+        rows=_class_rows(findings),
+        present=present,
+        cells=_cells(matrix[np.ix_(present, present)]),
+        charts=curves.training_charts(Path(str(metrics_file))) if has_history else [],
+        plot={"width": curves.WIDTH, "height": curves.HEIGHT},
+        min_overlap=MIN_OVERLAP_PERCENT,
+        wrong_color=WRONG_COLOR,
+        ignored_color=IGNORED_COLOR,
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # File names need not be valid Unicode.
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _class_rows(findings: Findings) -> list[dict[str, Any]]:
+    matrix = findings.matrix
+    true_regions, found, false = findings.regions.T
+    columns = class_scores(matrix) | {
+        "pixels": matrix.sum(1),
+        "predicted": matrix.sum(0),
+        "share": percent(matrix.sum(1), matrix.sum()),
+        "regions": true_regions,
+        "found": found,
+        "found_share": percent(found, true_regions),
+        "false_per_image": false / findings.images,
+    }
+    return [{key: values[k] for key, values in columns.items()} for k in range(len(matrix))]
+
+
+def _cells(matrix: np.ndarray) -> list[dict[str, Any]]:
+    shares = percent(matrix, matrix.sum(1, keepdims=True))
+    return [_cell(matrix, row, column) for row, column in np.argwhere(shares >= _FAINTEST_CELL)]
+
+
+def _mistakes(matrix: np.ndarray) -> list[dict[str, Any]]:
+    """The largest cells off the diagonal."""
+    wrong = np.argwhere((matrix > 0) & ~np.eye(len(matrix), dtype=bool))
+    largest = np.argsort(-matrix[wrong[:, 0], wrong[:, 1]], kind="stable")[:_MISTAKES_LISTED]
+    return [_cell(matrix, row, column) for row, column in wrong[largest]]
+
+
+def _cell(matrix: np.ndarray, row: int, column: int) -> dict[str, Any]:
+    pixels = matrix[row, column]
+    share = percent(pixels, matrix[row].sum())
+    return {"row": row, "column": column, "pixels": pixels, "share": share}
