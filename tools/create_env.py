@@ -21,7 +21,9 @@ async def create(prefix: str) -> None:
     records = await rattler.solve(wanted["channels"], specs, virtual_packages=machine)
     print(f"Installing {len(records)} packages into {prefix} ...", flush=True)
     await rattler.install(records, prefix)
-    subprocess.run([f"{prefix}/bin/python", "-m", "pip", "install", "-q", *from_pypi["pip"]], check=True)
+    subprocess.run(
+        [f"{prefix}/bin/python", "-m", "pip", "install", "-q", *from_pypi["pip"]], check=True
+    )
 
 
 if __name__ == "__main__":
