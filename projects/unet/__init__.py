@@ -1,3 +1,4 @@
 from .config import add_unet_config
+from .modeling import UnetBackbone, UnetSemSegHead, build_unet_backbone
 
-__all__ = ["add_unet_config"]
+__all__ = ["UnetBackbone", "UnetSemSegHead", "add_unet_config", "build_unet_backbone"]

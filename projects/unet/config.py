@@ -13,12 +13,26 @@ def add_unet_config(cfg: CfgNode) -> None:
     """Add the project's keys, and replace the stock defaults that do not suit segmentation."""
     add_deeplab_config(cfg)
     add_pointrend_config(cfg)
+    _add_keys_of_git_main(cfg)
     _add_model(cfg.MODEL)
     _add_input(cfg.INPUT)
     _add_solver(cfg.SOLVER)
     _add_test(cfg.TEST)
     cfg.DATALOADER.CACHE_DIR = ""  # Decoded images; "" is $XDG_CACHE_HOME/detectron2-unet
     cfg.DATALOADER.CACHE_GB = 50.0  # Disk budget of that folder; the rest is decoded when needed
+
+
+def _add_keys_of_git_main(cfg: CfgNode) -> None:
+    """Keys that the 2021 release lacks, so that a config saved on either build loads on both."""
+    cfg.FLOAT32_PRECISION = ""
+    cfg.DATALOADER.REPEAT_SQRT = True
+    cfg.SOLVER.update(BASE_LR_END=0.0, NUM_DECAYS=3, RESCALE_INTERVAL=False)
+    cfg.MODEL.ROI_BOX_HEAD.update(
+        USE_FED_LOSS=False,
+        USE_SIGMOID_CE=False,
+        FED_LOSS_FREQ_WEIGHT_POWER=0.5,
+        FED_LOSS_NUM_CLASSES=50,
+    )
 
 
 def _add_model(model: CfgNode) -> None:
@@ -32,7 +46,7 @@ def _add_model(model: CfgNode) -> None:
     backbone.FREEZE_AT = 0  # Freeze this many encoder levels, from the input on
     backbone.UNET_CHANNELS = [16, 32, 48, 64, 70]  # Width of each level; 5 levels go 16x down
     backbone.ACTIVATION = "ReLU"  # ReLU, LeakyReLU, GELU, SiLU, ELU, Mish, ...: a torch.nn name
-    backbone.NORM = "BN"  # BN, SyncBN, GN, IN, FrozenBN or ""
+    backbone.NORM = "BN"  # BN, SyncBN, GN, IN or ""
     backbone.RESIDUAL = False  # Add a shortcut around each block
     backbone.UPSAMPLE = "transposed"  # transposed or bilinear
     backbone.ENCODER = ""  # A timm model to use as the encoder, such as resnet18.a1_in1k
@@ -90,11 +104,13 @@ def _add_solver(solver: CfgNode) -> None:
     solver.STEPS = ()  # Of WarmupMultiStepLR; empty: at 70% and 90% of the run
     solver.EMA_DECAY = 0.0  # Above 0: average the weights, and score and ship the average
     solver.CHECKPOINTS_KEPT = 3  # Periodic checkpoints kept, beside the best and the final one
+    solver.RESTORE_OPTIMIZER = False  # Start from MODEL.WEIGHTS with its optimizer state, at step 0
     solver.EAGER = False  # Plain eager fp32 in training and evaluation, with no tuning
     solver.DETERMINISTIC = False  # Deterministic GPU kernels, for bit-identical runs
 
 
 def _add_test(test: CfgNode) -> None:
+    test.EVAL_PERIOD = -1  # -1: up to ten times a run, within 5% of its time; 0: at the end only
     test.MODE = "auto"  # auto (tiles that fit the memory), whole or slide
     test.CROP_SIZE = (512, 512)  # Window of slide
     test.STRIDE = (384, 384)  # Step of slide

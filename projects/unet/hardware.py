@@ -17,7 +17,7 @@ def best_device() -> str:
 def unused_gpu_notice() -> str | None:
     """A warning when the machine has an NVIDIA driver that this PyTorch build cannot use."""
     if torch.version.cuda is None and shutil.which("nvidia-smi"):
-        return "This machine has an NVIDIA driver, but PyTorch is a CPU build: install a CUDA build."
+        return "This machine has an NVIDIA driver, but PyTorch is a CPU build: install a CUDA one."
     return None
 
 

@@ -1,0 +1,105 @@
+import copy
+import math
+
+import torch
+from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from ..hardware import fast_dtype, keep_freed_memory
+from .blocks import BilinearUp, ConvUnit
+from .fused import FusedConv, FusedUp, PairwisePool
+from .head import UnetSemSegHead
+from .segmentor import dense_logits, is_unet
+from .tuned import TunedConv, with_layers
+
+
+@torch.no_grad()
+def fold_batch_norm(model: nn.Module) -> nn.Module:
+    """A copy for inference, with BatchNorm folded into the convolutions and no auxiliary head."""
+    model = copy.deepcopy(model).eval()
+    for layer in list(model.modules()):
+        if isinstance(layer, UnetSemSegHead):
+            layer.aux.clear()
+        norm = layer.norm if isinstance(layer, Conv2d) else None
+        if isinstance(norm, nn.modules.batchnorm._BatchNorm | FrozenBatchNorm2d):
+            statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
+            layer.weight, layer.bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)
+            layer.norm = None
+    return model.requires_grad_(False)
+
+
+class InferenceNetwork:
+    """A snapshot of a model, in the fastest form that needs no compilation.
+
+    Attributes:
+        stride: tiles must start at multiples of this.
+        margin: the context around a tile that makes its result exact; None if nothing does.
+        bytes_per_pixel: an upper estimate of the peak memory.
+    """
+
+    def __init__(self, model: nn.Module, eager: bool = False, fold: bool | None = None) -> None:
+        self.device: torch.device = next(model.parameters()).device
+        self.dtype = torch.float32 if eager else fast_dtype(self.device)
+        on_gpu = self.device.type == "cuda"
+        if on_gpu and self.dtype == torch.bfloat16:
+            self.dtype = torch.float16  # As fast, with three more bits.
+        self.stride: int = getattr(model.backbone, "stride", model.backbone.size_divisibility or 32)
+        self.margin = _exact_margin(model)
+        self._model = copy.deepcopy(model).eval() if eager else fold_batch_norm(model)
+        if not eager:
+            keep_freed_memory()
+            self._model.to(memory_format=torch.channels_last)
+            if is_unet(model):
+                self._model = _fused(self._model, self.dtype, on_gpu if fold is None else fold)
+        self.num_classes = _class_count(model)
+        shapes = model.backbone.output_shape().values()
+        values = sum(shape.channels / shape.stride**2 for shape in shapes)
+        self.bytes_per_pixel = math.ceil(
+            (8 * max(values, 32) + 2 * self.num_classes) * self.dtype.itemsize
+        )
+
+    @torch.no_grad()
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """Raw pixels N,H,W,C to logits N,K,H,W."""
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return dense_logits(self._model, pixels.permute(0, 3, 1, 2).float())
+
+    def labels(self, pixels: Tensor) -> Tensor:
+        """Raw pixels N,H,W,C to class ids N,H,W."""
+        return self(pixels).argmax(1).to(torch.uint8 if self.num_classes <= 256 else torch.int16)
+
+
+def _fused(unet: nn.Module, dtype: torch.dtype, fold: bool) -> nn.Module:
+    def replace(layer: nn.Module) -> nn.Module | None:
+        if layer is unet.backbone.encoder:
+            return layer
+        if isinstance(layer, ConvUnit):
+            return FusedConv(layer, dtype, fold) if layer.norm is None else TunedConv(layer, fold)
+        if isinstance(layer, nn.ConvTranspose2d):
+            return FusedUp(layer, dtype)
+        return PairwisePool() if isinstance(layer, nn.MaxPool2d) else None
+
+    return with_layers(unet, replace)
+
+
+def _class_count(model: nn.Module) -> int:
+    head = getattr(model.sem_seg_head, "coarse_sem_seg_head", model.sem_seg_head)
+    return head.num_classes if hasattr(head, "num_classes") else head.predictor.out_channels
+
+
+def _exact_margin(model: nn.Module) -> int | None:
+    """How far the zero padding at a tile's edge reaches into its result, in whole strides."""
+    if not is_unet(model) or model.backbone.encoder:
+        return None
+    if any(isinstance(layer, nn.GroupNorm) for layer in model.modules()):
+        return None
+    backbone, head = model.backbone, model.sem_seg_head
+    reach = 0  # In pixels of the level at hand; a block adds two.
+    for _ in backbone.down:
+        reach = math.ceil(reach / 2) + 2
+    for up in backbone.up:
+        reach = 2 * reach + isinstance(up, BilinearUp) + 2
+    reach += head.predictor.padding[0]
+    reach = reach * head.common_stride + head.common_stride // 2
+    return math.ceil(reach / backbone.stride) * backbone.stride

@@ -1,0 +1,85 @@
+"""Operations on a whole `SemanticSegmentor`, whichever backbone and head it has."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.modeling import SemanticSegmentor
+from torch import Tensor, nn
+
+from .backbone import UnetBackbone, pad_to_multiple
+from .encoder import TimmEncoder
+from .head import UnetSemSegHead
+
+
+def is_segmentor(model: nn.Module) -> bool:
+    """Whether calling the backbone and the head is all that the model's `forward` does."""
+    return type(model).forward is SemanticSegmentor.forward
+
+
+def is_unet(model: nn.Module) -> bool:
+    """Whether the model is made of this project's backbone and head alone."""
+    return (
+        is_segmentor(model)
+        and type(model.backbone) is UnetBackbone
+        and type(model.sem_seg_head) is UnetSemSegHead
+    )
+
+
+def normalize(model: nn.Module, images: Tensor) -> Tensor:
+    return (images - model.pixel_mean) / model.pixel_std
+
+
+def head_logits(model: nn.Module, normalized: Tensor) -> Tensor:
+    """Normalised images N,C,H,W to logits N,K,H,W."""
+    height, width = normalized.shape[-2:]
+    features = model.backbone(pad_to_multiple(normalized, model.backbone.size_divisibility))
+    head = model.sem_seg_head
+    if isinstance(head, UnetSemSegHead):
+        logits = head.upsample(head.layers(features))
+    elif hasattr(head, "point_head"):  # PointRend refines one image at a time.
+        logits = torch.cat(
+            [
+                head({name: feature[i : i + 1] for name, feature in features.items()})[0]
+                for i in range(len(normalized))
+            ]
+        )
+    else:
+        logits, _ = head(features)
+    return logits[..., :height, :width]
+
+
+def dense_logits(model: nn.Module, images: Tensor) -> Tensor:
+    """Raw float pixels N,C,H,W of any size to logits N,K,H,W, for a model in eval mode."""
+    if is_segmentor(model):
+        return head_logits(model, normalize(model, images))
+    height, width = images.shape[-2:]
+    inputs = [{"image": image, "height": height, "width": width} for image in images]
+    return torch.stack([output["sem_seg"] for output in model(inputs)])
+
+
+@torch.no_grad()
+def initialize_from_data(
+    model: nn.Module, mean: Sequence[float], std: Sequence[float], max_value: float
+) -> None:
+    """Prepare a new run: download a pretrained encoder, and set how the input is scaled.
+
+    A PIXEL_MEAN or PIXEL_STD that the user has set stands, and nothing is scaled after it.
+    """
+    for backbone in model.modules():
+        if not isinstance(backbone, UnetBackbone):
+            continue
+        if backbone.encoder and backbone.encoder.pretrained:
+            backbone.encoder.load_published_weights()
+            if len(mean) == 3 and max_value == 255:  # Its own statistics are for 8-bit RGB.
+                published = backbone.encoder.net.pretrained_cfg
+                mean, std = ([255 * x for x in published[key]] for key in ("mean", "std"))
+        if not model.pixel_mean.any() and (model.pixel_std == 1).all():
+            backbone.standardize.mean.copy_(torch.tensor(mean).view(-1, 1, 1))
+            spread = torch.tensor(std).view(-1, 1, 1)
+            backbone.standardize.std.copy_(spread.masked_fill(spread == 0, 1))
+
+
+def encoder_parameters(model: nn.Module) -> list[nn.Parameter]:
+    """The parameters that start from a timm encoder's published weights."""
+    encoders = [m for m in model.modules() if isinstance(m, TimmEncoder) and m.pretrained]
+    return [parameter for encoder in encoders for parameter in encoder.parameters()]
