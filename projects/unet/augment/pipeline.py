@@ -1,0 +1,102 @@
+"""The whole augmentation of a batch, as one module."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..data import DataInfo
+from .colour import Blur, Brightness, Contrast, Gamma, HueSaturation, Noise
+from .draws import Draws
+from .layout import Layout
+from .mixing import CutMix, Cutout, Mixup
+from .recipe import Recipe
+from .warp import Warp
+
+logger = logging.getLogger(__name__)
+
+
+class BatchAugment(nn.Module):
+    """Turns a loader's batch into the network's input. It holds only the stages that are on.
+
+    Every random choice arrives in the batch, and nothing here waits for the device, so it can be
+    compiled whole and captured in a CUDA graph. `keep` names the rows to return, where the batch
+    also holds a mixing partner that belongs to another rank.
+    """
+
+    mean: Tensor
+
+    def __init__(
+        self, recipe: Recipe, layout: Layout, info: DataInfo, keep: slice = slice(None)
+    ) -> None:
+        super().__init__()
+        mean = torch.tensor(info.mean, dtype=torch.float32).view(1, -1, 1, 1)
+        self.register_buffer("mean", mean, persistent=False)
+        self.keep = keep
+        self.white = None if info.image.dtype == "float32" else float(info.max_value)
+        self.warp = Warp(layout, recipe.flip, info.ignore_value)
+        self.colour = nn.ModuleDict(_colour_stages(recipe, layout, info))
+        self.mixing = nn.ModuleDict()
+        if recipe.mixup:
+            self.mixing["mixup"] = Mixup(recipe.mixup, layout.canvas)
+        if recipe.cutmix:
+            self.mixing["cutmix"] = CutMix(recipe.cutmix, layout.canvas)
+        if recipe.cutout:
+            self.mixing["cutout"] = Cutout(recipe.cutout, layout.canvas, mean, info.ignore_value)
+
+    def draw(self, draws: Draws) -> dict[str, np.ndarray]:
+        """The N,k settings of each stage but the warp, under their keys in the batch."""
+        stages: dict[str, Any] = {**self.colour, **self.mixing}
+        return {key: stage.draw(draws.uniform(key, stage.columns)) for key, stage in stages.items()}
+
+    def forward(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Float N,C,H,W images in raw pixel units and channels_last, and int64 N,H,W targets."""
+        images, masks, inside = self.warp(
+            _unsigned(batch["image"]), _unsigned(batch["mask"]), batch["warp"]
+        )
+        for key, stage in self.colour.items():
+            images = stage(images, batch[key][:, :, None, None], inside)
+            if self.white is not None:
+                images = images.clamp_(0, self.white)
+        if inside is not None:
+            images = torch.where(inside[:, None], images, self.mean)
+        for key, stage in self.mixing.items():
+            images, masks = stage(images, masks, batch[key][:, :, None, None])
+        images = images[self.keep].contiguous(memory_format=torch.channels_last)
+        return images, masks[self.keep].long()
+
+
+def as_transferable(array: np.ndarray) -> np.ndarray:
+    """The array as `BatchAugment` takes it: uint16, which few kernels accept, viewed as int16."""
+    return array.view(np.int16) if array.dtype == np.uint16 else array
+
+
+def _unsigned(values: Tensor) -> Tensor:
+    return values.int() & 0xFFFF if values.dtype == torch.int16 else values
+
+
+def _colour_stages(recipe: Recipe, layout: Layout, info: DataInfo) -> dict[str, nn.Module]:
+    stages: dict[str, nn.Module] = {}
+    if recipe.brightness is not None:
+        stages["brightness"] = Brightness(recipe.brightness)
+    if recipe.contrast is not None:
+        stages["contrast"] = Contrast(recipe.contrast)
+    if recipe.hue or recipe.saturation:
+        if info.image.channels == 3:
+            stages["hue_saturation"] = HueSaturation(recipe.hue, recipe.saturation)
+        else:
+            logger.warning(
+                "INPUT.AUG.HUE and SATURATION are left out: they need 3 channels, not %d.",
+                info.image.channels,
+            )
+    if recipe.value:
+        stages["value"] = Brightness((1 - recipe.value, 1 + recipe.value))
+    if recipe.gamma != 1:
+        stages["gamma"] = Gamma(recipe.gamma, float(info.max_value))
+    if recipe.blur:
+        stages["blur"] = Blur(recipe.blur)
+    if recipe.noise:
+        stages["noise"] = Noise(recipe.noise * np.array(info.std), layout.canvas)
+    return stages

@@ -1,0 +1,26 @@
+"""The sizes that images are scaled to, in training and in prediction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def letterbox_geometry(height: int, width: int, size: Sequence[int]) -> tuple[int, int, int, int]:
+    """Where an image lies once fitted and centred in `size`: top, left, new height, new width."""
+    new_height, new_width = fit_into(np.array([[height, width]]), size)[0].tolist()
+    return (size[0] - new_height) // 2, (size[1] - new_width) // 2, new_height, new_width
+
+
+def fit_into(sizes: np.ndarray, box: Sequence[int]) -> np.ndarray:
+    """The largest N,2 sizes of the same shapes that fit in the box."""
+    return scale_sizes(sizes, (np.asarray(box) / sizes).min(1, keepdims=True))
+
+
+def fit_shorter_side(sizes: np.ndarray, shorter: np.ndarray | int, max_size: int) -> np.ndarray:
+    """Detectron2's ResizeShortestEdge on N,2 sizes. A shorter side of 0 keeps the size."""
+    factor = np.minimum(shorter / sizes.min(1), max_size / sizes.max(1))
+    return scale_sizes(sizes, np.where(factor > 0, factor, 1)[:, None])
+
+
+def scale_sizes(sizes: np.ndarray, factor: np.ndarray | float) -> np.ndarray:
+    return np.maximum((sizes * factor + 0.5).astype(np.int64), 1)
