@@ -1,6 +1,8 @@
 from .counting import RegionCounter, regions
 from .drawing import overlay, palette, to_display
+from .files import predict_files
 from .framing import Framing, test_size
+from .predictor import Predictor
 from .segmenter import Segmenter
 from .tiling import BlendingTiler, ExactTiler, join_bands
 
@@ -8,11 +10,13 @@ __all__ = [
     "BlendingTiler",
     "ExactTiler",
     "Framing",
+    "Predictor",
     "RegionCounter",
     "Segmenter",
     "join_bands",
     "overlay",
     "palette",
+    "predict_files",
     "regions",
     "test_size",
     "to_display",

@@ -19,7 +19,7 @@ MODES = ("auto", "whole", "slide")
 
 # Larger tiles repeat less margin, but fall out of a CPU's caches and gain nothing on a GPU.
 _CPU_TILE_PIXELS, _GPU_TILE_PIXELS = 1 << 20, 1 << 23
-_BAND_BYTES = 192 << 20
+_BAND_BYTES = 128 << 20
 
 
 class Segmenter:
@@ -89,15 +89,16 @@ class Segmenter:
     @torch.no_grad()
     def labels(self, image: np.ndarray) -> Tensor:
         """H,W class ids on the device: uint8, or int16 past 256 classes."""
-        if not self.is_native(*image.shape[:2]):
+        if not self._is_native(*image.shape[:2]):
             return self.to_labels(self.logits(image))
+        self.check_memory(*image.shape[:2], scores=False)
         return join_bands(self._label_bands(as_tensor(image)), len(image))
 
     @torch.no_grad()
     def logits(self, image: np.ndarray) -> Tensor:
         """K,H,W float32 on the device. With augmentation, the log of the mean probability."""
         height, width = image.shape[:2]
-        self._check_room_for_logits(height, width)
+        self.check_memory(height, width, scores=True)
         pixels = as_tensor(image)
         if len(self._views) == 1:
             return self._view_logits(pixels, self._views[0])
@@ -115,18 +116,32 @@ class Segmenter:
         # On a CPU, argmax over the first axis is several times slower than max.
         return scores.max(0).indices.to(torch.uint8 if self.num_classes <= 256 else torch.int16)
 
-    def is_native(self, height: int, width: int) -> bool:
-        """Whether an image of this size is segmented at its own scale, and so can be streamed."""
-        return len(self._views) == 1 and self._views[0].is_native(height, width)
+    def check_memory(self, height: int, width: int, scores: bool) -> None:
+        """Refuse an image that would run out of memory, with or without full-size `scores`."""
+        needed = 0.0
+        if scores or not self._is_native(height, width):
+            needed = 4 * height * width * (2 * self.num_classes + self.info.image.channels)
+        if self.mode == "whole":
+            largest = max(math.prod(view.resized(height, width)) for view in self._views)
+            needed += largest * self.network.bytes_per_pixel
+        if needed > self._memory:
+            raise UserError(
+                f"{width}x{height} pixels need about {needed / 2**30:.1f} GB, and "
+                f"{self._memory / 2**30:.1f} GB is free on {self.device}. Labels need far less "
+                "with TEST.MODE auto, at the image's own scale."
+            )
+
+    def can_stream(self, height: int, width: int) -> bool:
+        return self.mode != "whole" and self._is_native(height, width)
 
     @torch.no_grad()
     def stream(
         self, image: Rows, probabilities: bool = False
     ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-        """Bands of h,W labels, and of K,h,W probabilities if asked, for a native-scale image."""
+        """Bands of h,W labels, and of K,h,W probabilities if asked, where `can_stream`."""
         _, width, channels = image.shape
         pixel_bytes = channels * np.dtype(self.info.image.dtype).itemsize + 2
-        if probabilities or not self._labels_come_directly():
+        if probabilities or self.flip or self.mode == "slide" or self.network.margin is None:
             pixel_bytes += 4 * self.num_classes * (3 if self.flip else 1)
         max_rows = max(_BAND_BYTES // (width * pixel_bytes), 4 * (self.network.margin or 64))
         if probabilities:
@@ -136,6 +151,9 @@ class Segmenter:
             for labels in self._label_bands(image, max_rows):
                 yield download(labels), None
 
+    def _is_native(self, height: int, width: int) -> bool:
+        return len(self._views) == 1 and self._views[0].is_native(height, width)
+
     def _view_logits(self, pixels: Tensor, view: Framing) -> Tensor:
         height, width = pixels.shape[:2]
         if view.is_native(height, width):
@@ -144,10 +162,6 @@ class Segmenter:
         framed = view.enter(images)[0].permute(1, 2, 0)
         logits = join_bands(self._logit_bands(framed), len(framed))
         return view.leave(logits[None], height, width)[0]
-
-    def _labels_come_directly(self) -> bool:
-        bounded = self.mode == "auto" and self.network.margin is not None
-        return not self.flip and (bounded or self.mode == "whole")
 
     def _label_bands(self, image: Rows, max_rows: float = math.inf) -> Iterator[Tensor]:
         tiler = self._tiler(image, max_rows)
@@ -188,15 +202,6 @@ class Segmenter:
             # Tiles change such a network's answer, so they are a last resort.
             return min(fitting, 2 * _GPU_TILE_PIXELS)
         return min(fitting, max(preferred, (12 * self.network.margin) ** 2))
-
-    def _check_room_for_logits(self, height: int, width: int) -> None:
-        needed = 2 * 4 * self.num_classes * height * width
-        if needed > self._memory:
-            raise UserError(
-                f"Scores for {width}x{height} pixels need {needed / 2**30:.1f} GB, and "
-                f"{self._memory / 2**30:.1f} GB is free on {self.device}. Labels at the image's "
-                "own scale need far less."
-            )
 
 
 @dataclass

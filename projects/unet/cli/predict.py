@@ -1,0 +1,21 @@
+import argparse
+import sys
+
+from ..hardware import unused_gpu_notice
+from ..inference import Predictor, predict_files
+
+
+def run(args: argparse.Namespace) -> int:
+    if notice := unused_gpu_notice():
+        print(notice, file=sys.stderr)
+    done, problems = predict_files(
+        Predictor(args.weights, args.opts),
+        args.inputs,
+        args.output,
+        overlays=not args.no_overlays,
+        probabilities=args.probabilities,
+    )
+    print(f"Segmented {done} image(s) into {args.output}")
+    if problems:
+        print(f"Error: skipped {len(problems)} input(s), named above.", file=sys.stderr)
+    return 1 if problems else 0

@@ -1,0 +1,84 @@
+"""Which files to segment, and the name of each one's outputs."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..data import list_images
+from ..errors import UserError
+
+
+class Job(NamedTuple):
+    source: Path
+    name: str  # Of its outputs: a relative path with no suffix
+
+
+def find_jobs(inputs: Sequence[str | Path], skip: Sequence[Path]) -> tuple[list[Job], list[str]]:
+    """A job for each image among the files and folders, and a message for each input with none.
+
+    Images in the `skip` folders are left out, unless an input points inside those.
+    """
+    found: dict[Path, tuple[Path, Path]] = {}
+    problems = []
+    for given in map(Path, inputs):
+        try:
+            root, images = _expand(given, skip)
+        except UserError as error:
+            problems.append(str(error))
+            continue
+        for image in images:
+            found.setdefault(Path(os.path.abspath(image)), (image, Path(os.path.abspath(root))))
+    names = _distinct_names({path: root for path, (_, root) in found.items()})
+    return [
+        Job(image, name) for (image, _), name in zip(found.values(), names, strict=True)
+    ], problems
+
+
+def _expand(given: Path, skip: Sequence[Path]) -> tuple[Path, list[Path]]:
+    if given.is_file():
+        return given.parent, [given]
+    if not given.is_dir():
+        raise UserError(f"{given}: there is no such file or folder")
+    root = given.resolve()
+    below = [f.relative_to(root) for f in map(Path.resolve, skip) if root in f.parents]
+    images = [
+        image
+        for image in list_images(given)
+        if not any(image.is_relative_to(given / folder) for folder in below)
+    ]
+    if not images:
+        raise UserError(f"{given}: holds no images")
+    return given, images
+
+
+def _distinct_names(roots: dict[Path, Path]) -> list[str]:
+    """Each path below its root, without its suffix; with more of the path where names clash."""
+    paths = [path.relative_to(root) for path, root in roots.items()]
+    stems = {
+        (_key(path.with_suffix("")), root) for path, root in zip(paths, roots.values(), strict=True)
+    }
+    if len({stem for stem, _ in stems}) < len(stems):
+        common = os.path.commonpath(list(roots.values()))
+        paths = [path.relative_to(common) for path in roots]
+    uses = Counter(_key(path.with_suffix("")) for path in paths)
+    shortened = (p.with_suffix("") if uses[_key(p.with_suffix(""))] == 1 else p for p in paths)
+    return _numbered(path.as_posix() for path in shortened)
+
+
+def _numbered(names: Iterable[str]) -> list[str]:
+    taken: dict[str, str] = {}
+    for name in names:
+        free, number = name, 1
+        while _key(free) in taken:
+            number += 1
+            free = f"{name}~{number}"
+        taken[_key(free)] = free
+    return list(taken.values())
+
+
+def _key(name: str | Path) -> str:
+    """Names with one key are one file on some file systems."""
+    return unicodedata.normalize("NFC", str(name)).casefold()

@@ -1,0 +1,67 @@
+"""Segment a TIFF too large for memory, from file to file."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+
+import numpy as np
+from tqdm import tqdm
+
+from ..data import conform_image
+from .background import one_ahead
+from .counting import RegionCounter
+from .jobs import Job
+from .outputs import OutputFolder, replacing
+from .segmenter import Segmenter
+from .tiff import RowWindow, TiffSource, write_tiff_mask
+
+_OVERLAY_SIDE = 4096
+
+
+class _Thumbnail:
+    """Every `step`th pixel of an image that arrives in bands."""
+
+    def __init__(self, step: int) -> None:
+        self.step, self.rows = step, 0
+        self.bands: list[np.ndarray] = []
+
+    def add(self, band: np.ndarray) -> np.ndarray:
+        self.bands.append(band[-self.rows % self.step :: self.step, :: self.step].copy())
+        self.rows += len(band)
+        return band
+
+
+def stream_tiff(
+    segmenter: Segmenter,
+    job: Job,
+    source: TiffSource,
+    output: OutputFolder,
+    *,
+    overlays: bool,
+    probabilities: bool,
+) -> RegionCounter:
+    """Write a tiled TIFF mask, and as asked a reduced overlay and the probabilities."""
+    info, size = segmenter.info, (source.height, source.width)
+    counts = RegionCounter(info.num_classes)
+    picture, mask = (_Thumbnail(-(-max(size) // _OVERLAY_SIDE)) for _ in range(2))
+    with ExitStack() as stack:
+        stored = stack.enter_context(closing(source.blocks()))
+        blocks = (picture.add(conform_image(block, info.image, job.source)) for block in stored)
+        image = RowWindow(blocks, (*size, info.image.channels))
+        results = stack.enter_context(closing(one_ahead(segmenter.stream(image, probabilities))))
+        progress = stack.enter_context(tqdm(total=source.height, unit="row", leave=False))
+        if probabilities:
+            write_probabilities = stack.enter_context(output.probability_writer(job, *size))
+
+        def label_bands() -> Iterator[np.ndarray]:
+            for labels, scores in results:
+                if scores is not None:
+                    write_probabilities(mask.rows, scores)
+                counts.add(labels)
+                progress.update(len(labels))
+                yield mask.add(labels)
+
+        with replacing(output.tiff_mask(job)) as path:
+            write_tiff_mask(path, label_bands(), source, info)
+    if overlays:
+        output.write_overlay(job, np.concatenate(picture.bands), np.concatenate(mask.bands))
+    return counts
