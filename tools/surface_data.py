@@ -32,6 +32,7 @@ def write_dataset(
 ) -> Path:
     """Write `counts[split]` pairs of (height, width) `size` to images/<split> and masks/<split>."""
     root = Path(folder)
+    root.mkdir(parents=True, exist_ok=True)
 
     def write(split: str, index: int) -> None:
         image, mask = make_surface(*size, seed=[seed, index, *split.encode()])
@@ -45,6 +46,7 @@ def write_dataset(
             for kind in ("images", "masks"):
                 (root / kind / split).mkdir(parents=True, exist_ok=True)
             list(pool.map(write, [split] * count, range(count)))
+    (root / "dataset.yaml").write_text(f"classes: [{', '.join(CLASS_NAMES)}]\n")
     return root
 
 
