@@ -1,6 +1,7 @@
 """The checkpoints of one run, in its OUTPUT_DIR."""
 
 import logging
+import math
 import re
 import tempfile
 from collections.abc import Collection
@@ -30,6 +31,8 @@ class RunFolder:
             raise UserError(
                 f"Another run is writing to {self.path}. Stop it, or choose another OUTPUT_DIR."
             ) from None
+        for left_by_a_kill in self.path.glob(".model_*.pth.partial"):
+            left_by_a_kill.unlink()
 
     def unlock(self) -> None:
         self._lock.release(force=True)
@@ -51,9 +54,8 @@ class RunFolder:
 
     def newest(self) -> tuple[Path, Checkpoint] | None:
         """The whole checkpoint with the most steps, or None in a folder that has no checkpoints."""
-        steps = self._steps()
         # The sort is stable, so among equals the final file comes first.
-        for path in reversed(sorted(steps, key=steps.__getitem__)):
+        for path in reversed(sorted(self.checkpoints(), key=_steps_in)):
             try:
                 return path, read_checkpoint(path)
             except DamagedCheckpoint as error:
@@ -79,26 +81,25 @@ class RunFolder:
                 path.unlink()
 
     def set_aside_after(self, steps: int) -> None:
-        """Move later checkpoints into a subfolder, so that the run can go back to `steps`."""
-        later = [path for path, saved_steps in self._steps().items() if saved_steps > steps]
+        """Move later and damaged checkpoints into a subfolder, so that the run can go back to `steps`."""
+        later = [path for path in self.checkpoints() if _steps_in(path) > steps]
         if later:
             aside = Path(tempfile.mkdtemp(prefix=f"after-step-{steps}-", dir=self.path))
             for path in later:
                 path.rename(aside / path.name)
-            logger.info("Moved %d later checkpoints to %s", len(later), aside)
+            logger.info("Moved %s to %s", ", ".join(path.name for path in later), aside)
 
     def _periodic_files(self) -> list[Path]:
         files = self.path.glob("model_*.pth")
         return sorted((f for f in files if re.fullmatch(r"model_\d{7,}", f.stem)), key=_number)
 
-    def _steps(self) -> dict[Path, int]:
-        steps = {}
-        for path in self.checkpoints():
-            try:
-                steps[path] = read_checkpoint(path, peek=True).get("steps", 0)
-            except DamagedCheckpoint as error:
-                logger.warning("%s Skipping it.", error)
-        return steps
+
+def _steps_in(path: Path) -> float:
+    """A file too damaged to tell counts as the latest, so that it is reported and set aside."""
+    try:
+        return read_checkpoint(path, peek=True).get("steps", 0)
+    except DamagedCheckpoint:
+        return math.inf
 
 
 def _number(path: Path) -> int:

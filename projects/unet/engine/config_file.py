@@ -1,0 +1,132 @@
+"""YAML configs: reading the user's, checking it, and writing the run's own."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from detectron2.config import CfgNode
+
+from ..checkpoint import (
+    RunFolder,
+    apply_overrides,
+    default_config,
+    merge_values,
+    require_device,
+    write_atomically,
+)
+from ..errors import UserError
+from ..hardware import best_device
+from ..inference import test_size
+from ..shipped import shipped_folder
+
+logger = logging.getLogger(__name__)
+
+_HEADER = "# Written by detectron2-unet: every setting of the run in this folder.\n"
+_AT_LEAST = {
+    "MAX_ITER": 1,
+    "IMS_PER_BATCH": 1,
+    "CHECKPOINTS_KEPT": 1,
+    "BASE_LR": 0,
+    "MOMENTUM": 0,
+    "WEIGHT_DECAY": 0,
+    "EMA_DECAY": 0,
+    "ENCODER_LR_FACTOR": 0,
+}
+
+
+def load_config(file: str | Path = "", opts: Sequence[Any] = ()) -> CfgNode:
+    """The defaults, then a YAML file (a path, or a shipped config's name), then KEY VALUE pairs."""
+    cfg = default_config()
+    if file:
+        merge_file(cfg, find_config(file))
+    apply_overrides(cfg, opts)
+    return cfg
+
+
+def find_config(name: str | Path, beside: Path = Path()) -> Path:
+    shipped = shipped_folder("configs")
+    given = Path(name).expanduser()
+    short = str(given).removeprefix("configs/")
+    for path in (beside / given, shipped / short, shipped / f"{short}.yaml"):
+        if path.is_file():
+            return path
+    names = ", ".join(sorted(path.name for path in shipped.glob("*.yaml")))
+    raise UserError(f"There is no config file {beside / given}. The shipped ones are: {names}.")
+
+
+def check_config(cfg: CfgNode) -> None:
+    """Refuse what would otherwise fail late, or be ignored."""
+    require_device(cfg.MODEL.DEVICE)
+    for key, least in _AT_LEAST.items():
+        if cfg.SOLVER[key] < least:
+            raise UserError(f"SOLVER.{key} must be at least {least}, not {cfg.SOLVER[key]}.")
+    if cfg.SOLVER.EMA_DECAY >= 1:
+        raise UserError(f"SOLVER.EMA_DECAY must be below 1, not {cfg.SOLVER.EMA_DECAY}.")
+    if cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE not in ("value", "norm", "full_model"):
+        raise UserError("SOLVER.CLIP_GRADIENTS.CLIP_TYPE must be value, norm or full_model.")
+    if cfg.TEST.PRECISE_BN.ENABLED:
+        raise UserError("TEST.PRECISE_BN is not supported.")
+
+
+def write_run_config(cfg: CfgNode, folder: RunFolder) -> None:
+    """Write config.yaml, with nothing left for the stock DefaultPredictor to get wrong."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST = test_size(cfg)
+    cfg.MODEL.WEIGHTS = str(folder.final.absolute())
+    if best_device() == cfg.MODEL.DEVICE:
+        del cfg.MODEL["DEVICE"]  # Another machine then picks its own.
+    path = run_config_path(folder)
+    if path.name != "config.yaml":
+        logger.info("Keeping your config.yaml; the run's full config is %s", path)
+    write_atomically(path, (_HEADER + cfg.dump()).encode())
+
+
+def run_config_path(folder: RunFolder) -> Path:
+    """config.yaml, unless the user keeps a file of that name there."""
+    path = folder.path / "config.yaml"
+    return path if not path.exists() or is_run_config(path) else path.with_stem("config.resolved")
+
+
+def is_run_config(path: Path) -> bool:
+    return path.read_bytes().startswith(_HEADER.strip().encode())
+
+
+def merge_file(cfg: CfgNode, path: Path, children: tuple[Path, ...] = ()) -> None:
+    if path.resolve() in children:
+        raise UserError(f"{path} is its own _BASE_.")
+    values = _read_yaml(path)
+    bases = values.pop("_BASE_", [])
+    for base in bases if isinstance(bases, list) else [bases]:
+        merge_file(cfg, find_config(str(base), path.parent), (*children, path.resolve()))
+    merge_values(cfg, values, str(path))
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would drop the first SOLVER section for the second."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        names = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in names[:index]:
+                problem = f"{key.value} appears twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        return node
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            values = yaml.load(file, _Loader)
+    except yaml.constructor.ConstructorError as error:
+        raise UserError(f"{path} must be plain YAML, with no Python tags: {error}") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from None
+    if not values:
+        raise UserError(f"{path} is empty.")
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold `KEY: value` lines, with a space after each colon.")
+    return values

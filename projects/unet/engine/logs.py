@@ -1,0 +1,73 @@
+"""The console, log.txt and metrics.json. Only rank 0 writes to them."""
+
+import json
+import logging
+import sys
+from logging.handlers import MemoryHandler
+from pathlib import Path
+
+from detectron2.utils import comm
+
+from ..checkpoint import write_atomically
+
+_LOGGERS = ("unet", "detectron2")
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        return f"[{self.formatTime(record, self.datefmt)}] {prefix}{record.message}"
+
+
+class _Console(logging.StreamHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stdout  # Notebooks and tests replace it.
+        super().emit(record)
+
+
+_console = _Console()
+_console.setFormatter(_Formatter(datefmt="%H:%M:%S"))
+# Holds the first lines until the run owns its folder: a refused run must leave no trace there.
+_file = MemoryHandler(capacity=1)
+
+
+def start_log() -> None:
+    for name in _LOGGERS:
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.INFO if comm.is_main_process() else logging.ERROR)
+        if not logger.handlers:  # Else the user has set it up, with setup_logger for one.
+            logger.addHandler(_console)
+        logger.addHandler(_file)
+
+
+def open_log_file(folder: Path) -> None:
+    handler = logging.FileHandler(folder / "log.txt", encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(_Formatter(datefmt="%Y-%m-%d %H:%M:%S"))
+    _file.setTarget(handler)
+    _file.flush()
+
+
+def close_log_file() -> None:
+    for name in _LOGGERS:
+        logging.getLogger(name).removeHandler(_file)
+    if _file.target:
+        _file.target.close()
+    _file.setTarget(None)
+    _file.buffer.clear()
+
+
+def rewind_metrics(path: Path, steps: int) -> None:
+    """Move the rows of steps that will be run again, and torn rows, to metrics.abandoned.json."""
+    rows = path.read_bytes().splitlines() if path.exists() else []
+    abandoned = [row for row in rows if not _is_before(row, steps)]
+    if abandoned:
+        with path.with_suffix(".abandoned.json").open("ab") as file:
+            file.writelines(row + b"\n" for row in abandoned)
+        write_atomically(path, b"".join(row + b"\n" for row in rows if _is_before(row, steps)))
+
+
+def _is_before(row: bytes, steps: int) -> bool:
+    try:
+        return json.loads(row)["iteration"] < steps
+    except (ValueError, KeyError, TypeError):
+        return False

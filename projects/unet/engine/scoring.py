@@ -1,0 +1,84 @@
+"""Scoring a model on DATASETS.TEST, and finding the model that --eval-only scores."""
+
+import json
+import logging
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.evaluation import DatasetEvaluator, print_csv_format
+from detectron2.utils import comm
+from torch import nn
+
+from ..checkpoint import Checkpoint, RunFolder, read_checkpoint
+from ..data import Dataset
+from ..errors import UserError
+from ..evaluation import evaluate_dataset
+from ..inference import Segmenter
+from .logs import open_log_file
+
+logger = logging.getLogger(__name__)
+
+
+def with_report(cfg: CfgNode) -> CfgNode:
+    """A copy that asks for the report. It travels in the config so `test` keeps its signature."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.TEST.REPORT = True
+    return cfg
+
+
+def score(
+    cfg: CfgNode,
+    model: nn.Module,
+    datasets: Sequence[Dataset],
+    evaluators: Sequence[DatasetEvaluator],
+) -> dict[str, Any]:
+    """Results as Detectron2 nests them: by data set when there are several."""
+    results = {}
+    curves = Path(cfg.OUTPUT_DIR, "metrics.json")
+    if not curves.exists() and cfg.MODEL.WEIGHTS:
+        curves = Path(cfg.MODEL.WEIGHTS).parent / "metrics.json"
+    for index, (dataset, evaluator) in enumerate(zip(datasets, evaluators, strict=True)):
+        name = f"report-{index + 1}.html" if index else "report.html"
+        report = Path(cfg.OUTPUT_DIR, name) if cfg.TEST.get("REPORT") else None
+        results[dataset.name] = evaluate_dataset(
+            Segmenter.from_config(cfg, model, dataset.info),
+            dataset,
+            evaluator,
+            report=report,
+            metrics_file=curves if curves.exists() else None,
+        )
+        if comm.is_main_process():
+            logger.info("Evaluation results for %s in csv format:", dataset.name)
+            print_csv_format(results[dataset.name])
+    return next(iter(results.values())) if len(results) == 1 else results
+
+
+def find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
+    """MODEL.WEIGHTS, or else the newest checkpoint in OUTPUT_DIR."""
+    if cfg.MODEL.WEIGHTS:
+        return Path(cfg.MODEL.WEIGHTS), read_checkpoint(cfg.MODEL.WEIGHTS)
+    newest = RunFolder(cfg.OUTPUT_DIR).newest()
+    if newest is None:
+        raise UserError(
+            f"There is no model to evaluate: {cfg.OUTPUT_DIR} has no checkpoint, and "
+            "MODEL.WEIGHTS is not set."
+        )
+    return newest
+
+
+def open_evaluation_folder(output_dir: str) -> str:
+    parent = Path(output_dir, "evaluations")
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
+    folder.chmod(parent.stat().st_mode)  # mkdtemp makes it private.
+    open_log_file(folder)
+    return str(folder)
+
+
+def write_results(folder: str, results: dict[str, Any]) -> None:
+    Path(folder, "results.json").write_text(json.dumps(results, indent=2, default=float) + "\n")

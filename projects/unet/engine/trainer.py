@@ -1,0 +1,305 @@
+import contextlib
+import functools
+import logging
+import secrets
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.data.transforms import Augmentation
+from detectron2.engine import DefaultTrainer, HookBase, TrainerBase
+from detectron2.evaluation import DatasetEvaluator, verify_results
+from detectron2.modeling import build_model
+from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, TensorboardXWriter
+from torch import nn
+
+from ..checkpoint import RunFolder, load_all_weights
+from ..data import DataInfo, prepare_data, test_dataset
+from ..errors import UserError
+from ..evaluation import UnetEvaluator
+from ..hardware import unused_gpu_notice
+from ..loading import TrainLoader, build_train_loader
+from . import hooks, logs, scoring, solver
+from .checkpointer import RunCheckpointer
+from .config_file import check_config, write_run_config
+from .progress import Progress
+from .ranks import on_main
+from .signals import StopRequest, handling_stops
+from .start import Start, find_start, require_same_network
+from .state import advance, current_lr
+from .step import TrainStep
+
+logger = logging.getLogger(__name__)
+
+
+class UnetTrainer(DefaultTrainer):
+    """Use as `trainer = UnetTrainer(cfg); trainer.resume_or_load(); trainer.train()`.
+
+    `cfg` is copied, and `trainer.cfg` holds what the data decided. `steps` counts finished steps.
+    """
+
+    # DefaultTrainer forwards these to a SimpleTrainer, whose place TrainStep takes here.
+    model: Any = None
+    optimizer: Any = None
+
+    def __init__(self, cfg: CfgNode) -> None:
+        TrainerBase.__init__(self)
+        logs.start_log()
+        self.cfg = cfg = self.auto_scale_workers(_prepared(cfg), comm.get_world_size())
+        if not cfg.DATASETS.TRAIN:
+            raise UserError("There is nothing to train on: give --data, or set DATASETS.TRAIN.")
+        self._seed_is_fresh = cfg.SEED < 0
+        if self._seed_is_fresh:
+            cfg.SEED = on_main(lambda: secrets.randbelow(2**31))
+        self.data = prepare_data(cfg)
+        _seed(cfg.SEED)
+        self.model = self.build_model(cfg)
+        self.optimizer = self.build_optimizer(cfg, self.model)
+        self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
+        self.steps, self.max_iter = 0, cfg.SOLVER.MAX_ITER
+        self.folder, self.checkpointer = RunFolder(cfg.OUTPUT_DIR), RunCheckpointer(self)
+        self.progress = Progress()
+        self.results: dict[str, Any] = {}
+        self.finished = self._ready = False
+        self._stop_request = StopRequest()
+        self.register_hooks(self.build_hooks())
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> nn.Module:
+        return build_model(cfg)
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+        return solver.build_optimizer(cfg, model)
+
+    @classmethod
+    def build_lr_scheduler(cls, cfg: CfgNode, optimizer: torch.optim.Optimizer) -> Any:
+        return solver.build_lr_scheduler(cfg, optimizer)
+
+    @classmethod
+    def get_train_aug(cls, cfg: CfgNode) -> list[Augmentation] | None:
+        """Detectron2 augmentations to run on the host. None: the config's, on the device."""
+        return None
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> Any:
+        """The project's TrainLoader, or any iterable of lists of Detectron2's dicts."""
+        return build_train_loader(cfg, augmentations=cls.get_train_aug(cfg))
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
+        return UnetEvaluator(dataset_name)
+
+    def build_hooks(self) -> list[HookBase]:
+        result = [self.progress, hooks.Saving(self.cfg.SOLVER.CHECKPOINT_PERIOD)]
+        if self.cfg.DATASETS.TEST:
+            result.append(hooks.Evaluation(self.cfg.TEST.EVAL_PERIOD))
+        return [*result, hooks.Writing()] if comm.is_main_process() else result
+
+    def build_writers(self) -> list[EventWriter]:
+        return [
+            JSONWriter(str(self.folder.path / "metrics.json")),
+            TensorboardXWriter(str(self.folder.path), purge_step=self.start_iter),
+        ]
+
+    @staticmethod
+    def auto_scale_workers(cfg: CfgNode, num_workers: int) -> CfgNode:
+        scaled = DefaultTrainer.auto_scale_workers(cfg, num_workers)
+        for group, key in (("SOLVER", "WARMUP_ITERS"), ("TEST", "EVAL_PERIOD")):
+            if cfg[group][key] < 0:  # These mean "automatic", and must not round to 0.
+                scaled[group][key] = cfg[group][key]
+        return scaled
+
+    @functools.cached_property
+    def data_loader(self) -> Any:
+        """Built late, since a resumed run brings its own seed."""
+        _seed(self.cfg.SEED + comm.get_rank() + self.start_iter)
+        loader = self.build_train_loader(self.cfg)
+        if self.start_iter and not isinstance(loader, TrainLoader):
+            # A stock loader cannot skip ahead, but it need not replay the run's first batches.
+            cfg = self.cfg.clone()
+            cfg.SEED += self.start_iter
+            return self.build_train_loader(cfg)
+        return loader
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        """Claim OUTPUT_DIR. With `resume`, continue its run or that of MODEL.WEIGHTS.
+
+        Without, OUTPUT_DIR must hold no run, and a new one starts from MODEL.WEIGHTS if set.
+        """
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._release)
+            on_main(self.folder.lock)
+            start = on_main(lambda: find_start(self.cfg, self.folder, resume))
+            if start.restore == "everything":
+                self._adopt_seed_and_data(start)
+            self.checkpointer.restore(start)
+            on_main(self._open_folder)
+            on_failure.pop_all()
+        self._ready = True
+
+    def _adopt_seed_and_data(self, start: Start) -> None:
+        if self._seed_is_fresh:
+            self.cfg.SEED = start.checkpoint["config"]["SEED"]
+        saved = DataInfo.from_dict(start.checkpoint["data"])
+        if saved != self.data.info:
+            self.data = prepare_data(self.cfg, saved)
+        vars(self).pop("data_loader", None)
+
+    def _open_folder(self) -> None:
+        logs.open_log_file(self.folder.path)
+        self.folder.set_aside_after(self.steps)
+        logs.rewind_metrics(self.folder.path / "metrics.json", self.steps)
+        write_run_config(self.cfg, self.folder)
+
+    def _release(self) -> None:
+        self._ready = False
+        self.folder.unlock()
+        logs.close_log_file()
+
+    def train(self) -> dict[str, Any]:
+        """Train, save model_final.pth and return its scores.
+
+        On SIGINT or SIGTERM, saves and raises SystemExit.
+        """
+        if not self._ready:
+            self.resume_or_load(resume=False)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._release)
+            self.storage = stack.enter_context(EventStorage(self.start_iter))
+            stack.callback(self.after_train)
+            with handling_stops(self._stop_request), self._open_batches() as self._batches:
+                self._run_steps()
+        if comm.is_main_process():
+            verify_results(self.cfg, self.results)
+        return self.results
+
+    @contextlib.contextmanager
+    def _open_batches(self) -> Iterator[Iterator[Any]]:
+        if isinstance(self.data_loader, TrainLoader):
+            with contextlib.closing(self.data_loader.batches(self.start_iter)) as batches:
+                yield batches
+        else:
+            yield iter(self.data_loader)
+
+    def _run_steps(self) -> None:
+        self.step = self._build_step()
+        self.checkpointer.restore_step_and_hooks()
+        self.read_clock()
+        self.before_train()
+        while self.steps < self.max_iter and not self.stop_signal:
+            self.iter = self.steps
+            self.before_step()
+            self.run_step()
+            self.after_step()
+        if self.steps == self.max_iter:
+            self.iter = self.max_iter
+            self.checkpointer.save(self.folder.final.stem)
+            logger.info("Training is complete: %s", self.folder.final)
+        self.read_clock()
+        if self.stop_signal:
+            self.checkpointer.save()
+            name = signal.Signals(self.stop_signal).name
+            logger.info(
+                "Stopped by %s and saved at step %d. Go on with --resume.", name, self.steps
+            )
+            sys.exit(128 + self.stop_signal)
+        self.finished = True
+
+    def _build_step(self) -> TrainStep:
+        keys, clip = self.cfg.SOLVER, self.cfg.SOLVER.CLIP_GRADIENTS
+        torch.manual_seed(self.cfg.SEED + comm.get_rank())  # The step derives its seeds from this.
+        return TrainStep(
+            self.model,
+            self.optimizer,
+            augment=self.data_loader.augment if isinstance(self.data_loader, TrainLoader) else None,
+            iterations=self.max_iter,
+            eager=keys.EAGER,
+            deterministic=keys.DETERMINISTIC,
+            ema_decay=keys.EMA_DECAY,
+            clip=(clip.CLIP_TYPE, clip.CLIP_VALUE, clip.NORM_TYPE) if clip.ENABLED else None,
+        )
+
+    def run_step(self) -> None:
+        self.last_lr = current_lr(self.optimizer)
+        self.step(next(self._batches), self.iter)
+        advance(self.scheduler, 1)
+        self.steps = self.iter + 1
+        if self.iter == self.start_iter:
+            logger.info(self.step.description)
+        self.read_clock()
+
+    def read_clock(self) -> float:
+        """Agree on rank 0's time and on any rank's stop signal. Hosts talk; no GPU is waited for."""
+        readings = comm.all_gather((time.monotonic(), self._stop_request.number))
+        self.now, self.stop_signal = readings[0][0], max(number for _, number in readings)
+        return self.now
+
+    def state_dict(self) -> dict[str, Any]:
+        """The hooks' state. The two Detectron2 builds disagree on what else belongs here."""
+        return TrainerBase.state_dict(self)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        TrainerBase.load_state_dict(self, state_dict)
+
+    @classmethod
+    def test(
+        cls,
+        cfg: CfgNode,
+        model: nn.Module,
+        evaluators: DatasetEvaluator | Sequence[DatasetEvaluator] | None = None,
+    ) -> dict[str, Any]:
+        """Score `model` on DATASETS.TEST, with one evaluator for each data set."""
+        datasets = [test_dataset(cfg, name) for name in cfg.DATASETS.TEST]
+        if evaluators is None:
+            evaluators = [cls.build_evaluator(cfg, name) for name in cfg.DATASETS.TEST]
+        elif isinstance(evaluators, DatasetEvaluator):
+            evaluators = [evaluators]
+        return scoring.score(cfg, model, datasets, evaluators)
+
+    @classmethod
+    def evaluate(cls, cfg: CfgNode) -> dict[str, Any]:
+        """Score MODEL.WEIGHTS or OUTPUT_DIR's model. Writes only to OUTPUT_DIR/evaluations/."""
+        logs.start_log()
+        try:
+            cfg = _prepared(cfg)
+            path, checkpoint = on_main(lambda: scoring.find_model(cfg))
+            ours = "format_version" in checkpoint
+            prepare_data(cfg, DataInfo.from_dict(checkpoint["data"]) if ours else None)
+            if not cfg.DATASETS.TEST:
+                raise UserError("There is nothing to score: give --data, or set DATASETS.TEST.")
+            model = cls.build_model(cfg)
+            load_all_weights(model, checkpoint["model"], path)
+            require_same_network(cfg, checkpoint, path)
+            logger.info("Evaluating %s", path)
+            cfg.MODEL.WEIGHTS = str(path)
+            cfg.OUTPUT_DIR = on_main(lambda: scoring.open_evaluation_folder(cfg.OUTPUT_DIR))
+            results = cls.test(scoring.with_report(cfg), model.eval())
+            on_main(lambda: scoring.write_results(cfg.OUTPUT_DIR, results))
+        finally:
+            logs.close_log_file()
+        if comm.is_main_process():
+            verify_results(cfg, results)
+        return results
+
+
+def _prepared(cfg: CfgNode) -> CfgNode:
+    """A checked copy to write into, with PyTorch set up as it asks."""
+    check_config(cfg)
+    if notice := unused_gpu_notice():
+        logger.warning(notice)
+    if cfg.FLOAT32_PRECISION:
+        torch.set_float32_matmul_precision(cfg.FLOAT32_PRECISION)
+    cfg = cfg.clone()
+    cfg.defrost()
+    return cfg
+
+
+def _seed(seed: int) -> None:
+    seed_all_rng(seed % 2**32)
