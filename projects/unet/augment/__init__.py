@@ -1,11 +1,11 @@
 """Augmentation: drawn for each sample on the host, applied to whole batches on the device."""
 
 from .draws import Draws
-from .layout import Layout, plan_layout
-from .pipeline import BatchAugment, as_transferable
+from .layout import Layout, plan_layout, resize
+from .pipeline import BatchAugment, as_batch
 from .placement import Placement, place
 from .recipe import Recipe
-from .sizes import letterbox_geometry
+from .sizes import letterbox_geometry, test_size
 
 __all__ = [
     "BatchAugment",
@@ -13,8 +13,10 @@ __all__ = [
     "Layout",
     "Placement",
     "Recipe",
-    "as_transferable",
+    "as_batch",
     "letterbox_geometry",
     "place",
     "plan_layout",
+    "resize",
+    "test_size",
 ]

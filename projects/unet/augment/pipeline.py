@@ -68,9 +68,15 @@ class BatchAugment(nn.Module):
         return images, masks[self.keep].long()
 
 
-def as_transferable(array: np.ndarray) -> np.ndarray:
-    """The array as `BatchAugment` takes it: uint16, which few kernels accept, viewed as int16."""
-    return array.view(np.int16) if array.dtype == np.uint16 else array
+def as_batch(
+    pixels: np.ndarray, labels: np.ndarray, settings: dict[str, np.ndarray]
+) -> dict[str, Tensor]:
+    """N,h,w,C and N,h,w windows and the stages' N,k settings, as `BatchAugment` takes them."""
+    arrays = {key: values.astype(np.float32) for key, values in settings.items()}
+    for key, array in (("image", pixels), ("mask", labels)):
+        # Few kernels accept uint16, so it travels as int16.
+        arrays[key] = array.view(np.int16) if array.dtype == np.uint16 else array
+    return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
 
 def _unsigned(values: Tensor) -> Tensor:

@@ -1,8 +1,21 @@
 """The sizes that images are scaled to, in training and in prediction."""
 
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
+from detectron2.config import CfgNode
+
+
+def test_size(cfg: CfgNode) -> tuple[int, int]:
+    """The shorter side to predict at (0: native), and the limit of the longer side.
+
+    `MIN_SIZE_TEST` 0 means the training scale: the median of `MIN_SIZE_TRAIN`.
+    """
+    inputs = cfg.INPUT
+    if inputs.MIN_SIZE_TEST:
+        return inputs.MIN_SIZE_TEST, inputs.MAX_SIZE_TEST
+    return round(statistics.median(inputs.MIN_SIZE_TRAIN)), inputs.MAX_SIZE_TRAIN
 
 
 def letterbox_geometry(height: int, width: int, size: Sequence[int]) -> tuple[int, int, int, int]:

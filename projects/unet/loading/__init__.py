@@ -1,0 +1,7 @@
+"""From a data set to batches: sampling, cutting windows, prefetching."""
+
+from .loader import TrainLoader, build_train_loader
+from .mapper import UnetDatasetMapper
+from .preview import preview_crops
+
+__all__ = ["TrainLoader", "UnetDatasetMapper", "build_train_loader", "preview_crops"]

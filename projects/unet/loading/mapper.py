@@ -1,0 +1,111 @@
+"""The project's DatasetMapper."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.data import DatasetMapper
+from detectron2.data import transforms as T
+
+from ..augment import BatchAugment, Draws, Recipe, as_batch, resize, test_size
+from ..data import Dataset, conform_image, read_image, test_dataset, train_dataset
+from .resizing import resize_image
+from .stock import StockCutter, apply_stock
+from .windows import Cutter
+
+logger = logging.getLogger(__name__)
+
+
+class UnetDatasetMapper(DatasetMapper):
+    """Says how a data set's records become samples, for `TrainLoader` or for a stock loader.
+
+    Args:
+        dataset: reads the records' files, and knows their channels, mean and ignore value.
+        recipe: the augmentation. Outside training only its `min_size[0]`, `max_size` and
+            `letterbox` count.
+        augmentations: stock Detectron2 ones, to run in place of the recipe.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        is_train: bool = True,
+        *,
+        dataset: Dataset,
+        recipe: Recipe | None = None,
+        augmentations: Sequence[T.Augmentation | T.Transform] | None = None,
+    ) -> None:
+        # Not the stock constructor, which would log that no augmentation is used.
+        self.is_train, self.dataset, self.recipe = is_train, dataset, recipe or Recipe()
+        self.image_format = "BGR" if dataset.info.image.bgr else "RGB"
+        self.augmentations = None if augmentations is None else T.AugmentationList(augmentations)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
+        if is_train:
+            dataset, recipe = train_dataset(cfg), Recipe.from_config(cfg)
+        else:
+            names = cfg.DATASETS.TEST
+            dataset = test_dataset(cfg, names[0]) if names else train_dataset(cfg)
+            shorter, longer = test_size(cfg)
+            recipe = Recipe(min_size=(shorter,), max_size=longer, letterbox=cfg.INPUT.LETTERBOX)
+        return {"is_train": is_train, "dataset": dataset, "recipe": recipe}
+
+    def build_cutter(self) -> Cutter:
+        """The batched form of this mapper, which `TrainLoader` runs."""
+        if self.augmentations is not None:
+            return StockCutter(self.augmentations, self.dataset)
+        return Cutter(self.recipe, self.dataset.sizes, self.dataset.info)
+
+    def __call__(self, dataset_dict: dict[str, Any]) -> dict[str, Any]:
+        """A copy of the record with a float C,H,W "image" and, in training, an H,W "sem_seg"."""
+        if not self.is_train:
+            return self._for_prediction(dataset_dict)
+        image, mask = self.dataset.load_record(dataset_dict)
+        seed = np.random.randint(2**31)  # A stock loader seeds this generator in each worker.
+        if self.augmentations is None:
+            pixels, labels = self._apply_recipe(image, mask, seed)
+        else:
+            image, mask = apply_stock(self.augmentations, image, mask, self.dataset.info, seed)
+            pixels, labels = _to_tensor(image), torch.from_numpy(mask.astype(np.int64))
+        return {**dataset_dict, "image": pixels, "sem_seg": labels}
+
+    def _for_prediction(self, record: dict[str, Any]) -> dict[str, Any]:
+        info, path = self.dataset.info, record["file_name"]
+        image = conform_image(read_image(path), info.image, path)
+        height, width = image.shape[:2]
+        if self.augmentations is None:
+            # With no bars for a letterbox: the stock model could not take them off again.
+            sizes = resize(self.recipe, np.array([[height, width]]), self.recipe.min_size[0])
+            image = resize_image(image, *sizes[0].tolist())
+        else:
+            no_labels = np.zeros((height, width), np.uint8)
+            image, _ = apply_stock(self.augmentations, image, no_labels, info, 0)
+        return {**record, "image": _to_tensor(image), "height": height, "width": width}
+
+    def _apply_recipe(
+        self, image: np.ndarray, mask: np.ndarray, seed: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        sizes, draws = np.array([mask.shape]), Draws(seed, 0, 1)
+        cutter = Cutter(self._unmixed_recipe, sizes, self.dataset.info)
+        augment = BatchAugment(cutter.recipe, cutter.layout, cutter.info)
+        jobs, warp = cutter.plan(draws, sizes, np.full((1, 2), np.nan))
+        pixels, labels = cutter.empty_windows(1)
+        cutter.cut(jobs[0], image, mask, pixels[0], labels[0])
+        images, targets = augment(as_batch(pixels, labels, {"warp": warp, **augment.draw(draws)}))
+        return images[0], targets[0]
+
+    @functools.cached_property
+    def _unmixed_recipe(self) -> Recipe:
+        if self.recipe.mixes:
+            logger.warning("CutMix and Mixup are left out: a stock loader maps samples one by one.")
+        return replace(self.recipe, cutmix=0.0, mixup=0.0)
+
+
+def _to_tensor(image: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(image.transpose(2, 0, 1).astype(np.float32, order="C"))
