@@ -148,7 +148,10 @@ def _read_tiff(file: io.BufferedReader, path: str | Path) -> Raster:
 
     with tifffile.TiffFile(file) as tiff:
         series, page = tiff.series[0], tiff.pages.first
-        shape, axes = series.get_shape(True), series.get_axes(True)
+        kept = [
+            (a, n) for a, n in zip(series.axes, series.shape, strict=True) if n > 1 or a in "YX"
+        ]
+        axes, shape = "".join(a for a, _ in kept), [n for _, n in kept]
         if axes == "QYX" and shape[2] <= 16 < min(shape[:2]):
             axes = "YXS"  # An H,W,C array that tifffile saved with no word on its axes
         pages = sum(other.shape == series.shape for other in tiff.series)

@@ -1,0 +1,96 @@
+"""A checked data set that loads samples by index."""
+
+import functools
+from typing import Any
+
+import cv2
+import numpy as np
+
+from .info import DataInfo
+from .labelling import Part
+from .masks import Kind, MaskFile
+
+_REGION_SAMPLE = 24  # Images a class
+
+
+class Dataset:
+    """Picklable, and safe to load from many threads."""
+
+    def __init__(
+        self,
+        name: str,
+        info: DataInfo,
+        members: list[tuple[Part, np.ndarray]],
+        class_pixels: np.ndarray,
+        anchors: np.ndarray,
+    ) -> None:
+        """`members`: parts with the indices used from each. `anchors`: (sample, class, y, x) rows."""
+        self.name, self.info, self.class_pixels = name, info, class_pixels
+        self._parts = [part for part, _ in members]
+        self._part_of = np.repeat(np.arange(len(members)), [len(used) for _, used in members])
+        self._index_in = np.concatenate([used for _, used in members])
+        facts = np.concatenate([part.facts[used] for part, used in members])
+        self.sizes = np.stack([facts["height"], facts["width"]], axis=1).astype(np.int64)
+        ends = np.cumsum(np.bincount(anchors[:, 1], minlength=info.num_classes))
+        by_class = anchors[np.argsort(anchors[:, 1], kind="stable")][:, [0, 2, 3]]
+        self.anchors = np.split(by_class, ends[:-1])  # K arrays of rows (sample, y, x)
+
+    def __len__(self) -> int:
+        return len(self._index_in)
+
+    def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The H,W,C image and its H,W mask of class ids. Do not write to them."""
+        return self._parts[self._part_of[index]].load(self._index_in[index])
+
+    def load_record(self, record: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        return self.load(
+            self._indices[str(record["file_name"]), str(record.get("sem_seg_file_name"))]
+        )
+
+    @functools.cached_property
+    def records(self) -> list[dict[str, Any]]:
+        """Detectron2's dicts. Labels that are shapes have no `sem_seg_file_name`."""
+        records = []
+        for part, index, (height, width) in zip(
+            self._part_of, self._index_in, self.sizes.tolist(), strict=True
+        ):
+            sample = self._parts[part].samples[index]
+            record: dict[str, Any] = {"file_name": sample.image, "image_id": sample.name}
+            if isinstance(sample.labels, MaskFile):
+                record["sem_seg_file_name"] = sample.labels.path
+            records.append({**record, **(sample.record or {}), "height": height, "width": width})
+        return records
+
+    @functools.cached_property
+    def _indices(self) -> dict[tuple[str, str], int]:
+        keys = ((str(r["file_name"]), str(r.get("sem_seg_file_name"))) for r in self.records)
+        return {key: index for index, key in enumerate(keys)}
+
+    @property
+    def readable_by_stock_mapper(self) -> bool:
+        """Whether the mask files already hold the class ids, as Detectron2's own mapper assumes."""
+        ignore = self.info.ignore_value
+        return all(
+            part.reading.kind == "index"
+            and (part.facts["kind"] == Kind.GREY).all()
+            and all(
+                key == (i if i >= 0 else ignore)
+                for key, i in part.reading.table.items()
+                if key != 65535
+            )
+            and part.reading.other != -1
+            for part in self._parts
+        )
+
+    @functools.cached_property
+    def region_areas(self) -> np.ndarray:
+        """K median areas of a connected region in pixels, from a sample; 0 for an absent class."""
+        medians = np.zeros(self.info.num_classes)
+        for class_id, anchors in enumerate(self.anchors):
+            images = np.unique(anchors[:, 0])
+            areas = []
+            for index in images[:: max(1, -(-len(images) // _REGION_SAMPLE))]:
+                region = (self.load(index)[1] == class_id).view(np.uint8)
+                areas += cv2.connectedComponentsWithStats(region)[2][1:, cv2.CC_STAT_AREA].tolist()
+            medians[class_id] = np.median(areas) if areas else 0
+        return medians

@@ -1,0 +1,143 @@
+"""Applies a reading to a scanned split: its class counts, unknown values and cached masks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import UserError
+from .cache import Arrays, Blob, Cache, Writer, cache_key
+from .encoding import hex_color
+from .images import ImageSpec, conform_image
+from .info import UNKNOWN, VOID, DataInfo, LabelReading, name_key
+from .layouts import Sample
+from .masks import Kind
+from .parallel import map_on_all_cores
+from .problems import Problems, some
+from .scan import Decoding, Scan, read_labels, stored_image
+
+_ANCHORS = 8  # For each class of an image; fewer in a large split
+
+
+def classify_rows(scan: Scan, reading: LabelReading) -> np.ndarray:
+    """A class id, VOID or UNKNOWN for each distinct value of each mask."""
+    folders = scan.per_row(scan.folder_keys()) if reading.kind == "folders" else 0
+    ids = reading.classify(scan.arrays["values"], scan.arrays["colors"], folders)
+    ids[scan.per_row(scan.facts["kind"] == Kind.EMPTY)] = 0
+    return ids
+
+
+def report_unknown(scan: Scan, reading: LabelReading, ids: np.ndarray, problems: Problems) -> None:
+    """Name every file with a value that the reading does not cover, or would lose."""
+    owners, values = scan.per_row(np.arange(len(scan.samples))), scan.arrays["values"]
+    labels = {name_key(str(name)): f"`{name}`" for name in scan.arrays["names"]}
+    unknown: dict[int, list[object]] = {}
+    for row in np.flatnonzero(ids == UNKNOWN).tolist():
+        shown: object = labels.get(values[row], values[row])
+        if reading.kind == "color":
+            shown = hex_color(scan.arrays["colors"][row])
+        elif reading.kind == "folders" and values[row] >= reading.threshold:
+            shown = f"{values[row]} in the folder `{scan.samples[owners[row]].folder}`"
+        unknown.setdefault(owners[row], []).append(shown)
+    what = {"color": "colour", "names": "label"}.get(reading.kind, "value")
+    for owner, found in unknown.items():
+        problems.errors.append(
+            f"{scan.samples[owner].labels.path}: {what} {some(found)} belongs to no class; "
+            "correct it, or declare it under `classes:` or `void:` in the description"
+        )
+    if reading.soft and len(values):
+        brightest = np.maximum.reduceat(values, np.flatnonzero(np.diff(owners, prepend=-1)))
+        for owner in np.flatnonzero((brightest > 0) & (brightest < reading.threshold)):
+            path, value = scan.samples[owner].labels.path, brightest[owner]
+            report = (
+                problems.errors
+                if value == 1 and not scan.facts["lossy"][owner]
+                else problems.warnings
+            )
+            report.append(
+                f"{path}: its marks reach only {value}, so thresholding at half erases them"
+            )
+
+
+@dataclass
+class Part:
+    """One split's samples, ready to load."""
+
+    samples: list[Sample]
+    facts: np.ndarray
+    decoding: Decoding
+    reading: LabelReading
+    info: DataInfo
+    images: Blob
+    masks: Blob
+    masks_at: np.ndarray
+
+    def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        sample, spec = self.samples[index], self.info.image
+        image = stored_image(self.images, self.facts[index], self.decoding, sample)
+        if image.shape[2] != spec.channels or image.dtype != spec.dtype:
+            # The channels are already in the model's order.
+            unswapped = ImageSpec(spec.channels, spec.dtype, drop_alpha=spec.drop_alpha)
+            image = conform_image(image, unswapped, sample.image)
+        mask = self.masks.view(self.masks_at[index], image.shape[:2], self.info.mask_dtype)
+        return image, self._decode_mask(sample, *image.shape[:2]) if mask is None else mask
+
+    def _decode_mask(self, sample: Sample, height: int, width: int) -> np.ndarray:
+        raw = read_labels(sample, height, width)
+        ids = self.reading.classify(raw.values, raw.colors, name_key(sample.folder))
+        ids *= raw.kind != Kind.EMPTY
+        if (ids == UNKNOWN).any():
+            raise UserError(f"{sample.labels.path}: holds a value that belongs to no class")
+        return np.repeat(_stored(ids, self.info)[raw.codes], raw.lengths).reshape(height, width)
+
+
+def _stored(ids: np.ndarray, info: DataInfo) -> np.ndarray:
+    return np.where(ids <= VOID, info.ignore_value, ids).astype(info.mask_dtype)
+
+
+def label_scan(
+    scan: Scan, reading: LabelReading, ids: np.ndarray, info: DataInfo, cache: Cache
+) -> tuple[Part, np.ndarray]:
+    """The loadable part, and its anchors: rows of (sample, class, y, x)."""
+    stored, facts = _stored(ids, info), scan.facts
+    first_rows = np.cumsum(facts["rows"]) - facts["rows"]
+    per_class = _ANCHORS if len(facts) <= 20_000 else 2
+
+    def build(writer: Writer) -> Arrays:
+        def work(index: int) -> tuple[int, np.ndarray]:
+            fact = facts[index]
+            codes = scan.blob.view(fact["codes_at"], (fact["runs"],), np.uint16)
+            lengths = scan.blob.view(fact["lengths_at"], (fact["runs"],), np.int32)
+            if codes is None or lengths is None:
+                raw = read_labels(scan.samples[index], int(fact["height"]), int(fact["width"]))
+                codes, lengths = raw.codes, raw.lengths
+            runs = stored[first_rows[index] :].take(codes)
+            return writer.write(np.repeat(runs, lengths)), _anchors(runs, lengths, per_class)
+
+        results = map_on_all_cores(work, len(facts), "Caching masks")
+        owners = np.repeat(np.arange(len(facts)), [points.shape[1] for _, points in results])
+        classes, pixels = np.concatenate([points for _, points in results], axis=1)
+        anchors = np.stack([owners, classes, *np.divmod(pixels, facts["width"][owners])], axis=1)
+        return {
+            "masks_at": np.array([offset for offset, _ in results], np.int64),
+            "anchors": anchors[classes != info.ignore_value].astype(np.int32),
+        }
+
+    arrays, masks = cache.entry(
+        cache_key([scan.key, stored.dtype, info.ignore_value, stored]), build
+    )
+    part = Part(
+        scan.samples, facts, scan.decoding, reading, info, scan.blob, masks, arrays["masks_at"]
+    )
+    return part, arrays["anchors"]
+
+
+def _anchors(runs: np.ndarray, lengths: np.ndarray, per_class: int) -> np.ndarray:
+    """2,A: classes and flat pixel positions. Counting runs, not pixels, favours small regions."""
+    counts = np.bincount(runs)
+    classes = counts.nonzero()[0]
+    counts = counts[classes, None]
+    ranks = counts.cumsum(0) - counts + counts * np.arange(1, 2 * per_class, 2) // (2 * per_class)
+    chosen = runs.argsort(kind="stable")[ranks.ravel()]
+    return np.array(
+        [classes.repeat(per_class), lengths.cumsum()[chosen] - lengths[chosen] // 2 - 1]
+    )

@@ -1,0 +1,126 @@
+"""COCO JSON: polygons and both kinds of run-length encoding, decoded by pycocotools."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import UserError
+from ..description import Description, read_text
+from ..images import is_image, reading
+from ..masks import Canvas, RawLabels
+from .listing import Listing, below, new_sample, read_place, split_name, stem_of
+from .lists import Finder
+
+
+@dataclass(frozen=True, slots=True)
+class CocoImage:
+    path: str
+    image_id: Any
+    size: tuple[int | None, int | None]
+    regions: list[tuple[str, Any]] = field(repr=False)  # Label and segmentation
+
+    def read(self, height: int, width: int) -> RawLabels:
+        size = self.size[0] or height, self.size[1] or width
+        with reading(f"{self.path}, image {self.image_id}"):
+            canvas = Canvas(*size)
+            for label, segmentation in self.regions:
+                canvas.paste(label, _decode(segmentation, *size))
+        return canvas.labels()
+
+
+def _decode(segmentation: Any, height: int, width: int) -> np.ndarray:
+    from pycocotools import mask as coco
+
+    if not segmentation:
+        raise ValueError("an annotation has a box but no segmentation")
+    if isinstance(segmentation, dict):
+        if list(segmentation["size"]) != [height, width]:
+            raise ValueError(f"a segmentation has size {segmentation['size']}, unlike its image")
+        if isinstance(segmentation["counts"], list):
+            if sum(segmentation["counts"]) != height * width:
+                raise ValueError("a segmentation's counts do not add up to its size")
+            segmentation = coco.frPyObjects(segmentation, height, width)
+        return coco.decode(segmentation)
+    # Fewer than three points enclose nothing, and pycocotools would take two for a box.
+    polygons = [polygon for polygon in segmentation if len(polygon) >= 6]
+    if not all(np.abs(polygon).max() < 10 * max(height, width) for polygon in polygons):
+        raise ValueError("a polygon lies far outside its image")
+    if not polygons:
+        return np.zeros((height, width), np.uint8)
+    return coco.decode(coco.merge(coco.frPyObjects(polygons, height, width)))
+
+
+def annotation_files(description: Description, files: list[str]) -> dict[str, str]:
+    """File -> split."""
+    declared = {
+        entry: split_name(split)
+        for split, entries in description.splits.items()
+        for entry in entries
+        if entry.lower().endswith(".json")
+    }
+    if declared or description.masks.lower().endswith(".json"):
+        return declared or {description.masks: ""}
+    found = [name for name in below(files, description.masks) if name.lower().endswith(".json")]
+    found = [name for name in found if stem_of(name).startswith("instances_")] or found
+    return {name: read_place(name.rpartition(".")[0]).split for name in found}
+
+
+def read(description: Description, files: list[str]) -> Listing:
+    listing = Listing("COCO JSON")
+    pictures = [name for name in below(files, description.images) if is_image(name)]
+    finder, used = Finder(pictures), set()
+    for name, split in sorted(annotation_files(description, files).items(), key=_training_first):
+        path = f"{description.root}/{name}"
+        with listing.of(split).collect(), reading(path):
+            content = json.loads(read_text(path))
+            if not isinstance(content, dict) or "annotations" not in content:
+                listing.of(split).warnings.append(f"{path}: holds no annotations, and is left out")
+                continue
+            categories = dict(
+                sorted((c["id"], str(c["name"]).strip()) for c in content["categories"])
+            )
+            listing.legend.names = list(
+                dict.fromkeys([*listing.legend.names, *categories.values()])
+            )
+            regions = _regions(path, content, categories)
+            for image in content["images"]:
+                written, folder = image["file_name"], name.rpartition("/")[0]
+                found = finder.find(written, split)
+                if len(found) > 1:
+                    found = finder.find(f"{folder}/{written}", split) or found
+                if len(found) != 1:
+                    fault = f"could be {' or '.join(found)}" if found else "was not found"
+                    listing.of(split).errors.append(f"{path}: its image `{written}` {fault}")
+                    continue
+                size = image.get("height"), image.get("width")
+                labels = CocoImage(path, image["id"], size, regions[image["id"]])
+                sample = new_sample(description, found[0], labels)
+                sample = replace(sample, split=split or sample.split)
+                if (sample.split, sample.name) in used:
+                    raise UserError(f"{path}: `{written}` is annotated twice; choose with `masks:`")
+                used.add((sample.split, sample.name))
+                listing.samples.append(sample)
+    names = {name for _, name in used}
+    listing.unlabelled = [new_sample(description, name) for name in pictures if name not in names]
+    return listing
+
+
+def _training_first(entry: tuple[str, str]) -> bool:
+    return entry[1] != "train"
+
+
+def _regions(path: str, content: dict, categories: dict[Any, str]) -> dict[Any, list]:
+    ids = {image["id"] for image in content["images"]}
+    if len(ids) < len(content["images"]):
+        raise UserError(f"{path}: two images have the same id")
+    regions = defaultdict(list)
+    for annotation in content["annotations"]:
+        for key, known in (("category_id", categories), ("image_id", ids)):
+            if annotation[key] not in known:
+                raise UserError(f"{path}: an annotation has the unknown {key} {annotation[key]!r}")
+        region = categories[annotation["category_id"]], annotation.get("segmentation")
+        regions[annotation["image_id"]].append(region)
+    return regions

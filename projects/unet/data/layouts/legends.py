@@ -1,0 +1,85 @@
+"""The files in which labelling tools name their classes."""
+
+import csv
+from collections.abc import Callable
+from pathlib import Path
+
+from ...errors import UserError
+from ..description import Description, Legend, parse_color, read_text
+
+IGNORE_LABEL = "__ignore__"
+
+
+def read_legend(description: Description, files: list[str]) -> Legend:
+    """The legend that lies with the data, unless the description names the classes itself."""
+    if description.legend.names:
+        return Legend()
+    for file_name, parse in _READERS.items():
+        paths = [description.root / f for f in files if f.rpartition("/")[2].lower() == file_name]
+        legends = [parse(path, _lines(path)) for path in paths]
+        for path, legend in zip(paths, legends, strict=True):
+            if len(set(legend.names)) < len(legend.names):
+                raise UserError(f"{path}: names {max(legend.names, key=legend.names.count)} twice")
+            if legend != legends[0]:
+                raise UserError(f"{path}: names other classes than {paths[0]}")
+        if legends:
+            return legends[0]
+    return Legend()
+
+
+def _lines(path: Path) -> list[str]:
+    lines = (line.strip() for line in read_text(path).splitlines())
+    return [line for line in lines if line.strip(",;") and not line.startswith("#")]
+
+
+def _rows(lines: list[str]) -> list[list[str]]:
+    delimiter = max(",;\t", key=lines[0].count) if lines else ","
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return [[cell.strip() for cell in row] for row in rows]
+
+
+def _names(path: Path, lines: list[str]) -> Legend:
+    """One name a line, as LabelMe and YOLO write it."""
+    return Legend(names=[line for line in lines if line != IGNORE_LABEL])
+
+
+def _painted(path: Path, entries: list[tuple[str, str]], form: str) -> Legend:
+    legend = Legend(painted=True)
+    for name, text in entries:
+        color = parse_color(text)
+        if color is None or not name:
+            raise UserError(f"{path}: expected `{form}`, at `{name or text}`")
+        legend.names.append(name)
+        legend.colors[name] = color
+    return legend
+
+
+def _cvat(path: Path, lines: list[str]) -> Legend:
+    cells = [[*line.rsplit(":", 3), ""] for line in lines]
+    return _painted(path, [(row[0].strip(), row[1]) for row in cells], "name:r,g,b::")
+
+
+def _class_dict(path: Path, lines: list[str]) -> Legend:
+    entries = [(row[0], ",".join(row[1:4])) for row in _rows(lines)]
+    header = entries and entries[0][1].lower() in ("r,g,b", "red,green,blue")
+    return _painted(path, entries[bool(header) :], "name,r,g,b")
+
+
+def _roboflow(path: Path, lines: list[str]) -> Legend:
+    rows = _rows(lines)
+    keys: dict[str, list[str]] = {}
+    for row in rows[1:] if rows and rows[0][0].lower().startswith("pixel") else rows:
+        if len(row) < 2 or not row[0].isdecimal() or not row[1] or any(row[2:]):
+            raise UserError(f"{path}: expected `Pixel Value, Class`, at `{', '.join(row)}`")
+        keys.setdefault(row[1], []).append(row[0])
+    return Legend(names=sorted(keys, key=lambda name: int(keys[name][0])), keys=keys)
+
+
+_READERS: dict[str, Callable[[Path, list[str]], Legend]] = {
+    "labelmap.txt": _cvat,
+    "_classes.csv": _roboflow,
+    "class_dict.csv": _class_dict,
+    "class_names.txt": _names,
+    "classes.txt": _names,
+    "labels.txt": _names,
+}

@@ -1,0 +1,105 @@
+"""What every layout reader returns, and the words that folders are usually named with."""
+
+import functools
+import re
+import unicodedata
+from dataclasses import dataclass, field
+
+from ..description import Description, Legend
+from ..masks import Labels, NoLabels
+from ..problems import Problems
+
+IMAGE, MASK = "image", "mask"
+_IMAGE_WORDS = "image images img imgs jpegimages leftimg8bit input inputs frames photos rgb raw sat"
+_MASK_WORDS = (
+    "mask masks label labels lbl annot annots annotation annotations ann anns anno gt gts gtfine "
+    "groundtruth truth seg segs segmentation segmentations target targets trimaps manual"
+)
+ROLES = dict.fromkeys(_IMAGE_WORDS.split(), IMAGE) | dict.fromkeys(_MASK_WORDS.split(), MASK)
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_FILLERS = ("", "dir", "ground", "data", "set", "list")
+_WORD = re.compile(rf"({'|'.join(_SPLITS)})?(\d*|{'|'.join(ROLES)})")
+
+
+@dataclass(slots=True)
+class Sample:
+    image: str  # Path
+    labels: Labels
+    name: str  # The image's path below the root
+    split: str = ""
+    folder: str = ""  # Its folders, less the usual words: the class, if that comes from the folder
+    record: dict | None = None  # A registered data set's own dict
+
+
+@dataclass
+class Listing:
+    layout: str
+    samples: list[Sample] = field(default_factory=list)
+    legend: Legend = field(default_factory=Legend)
+    unlabelled: list[Sample] = field(default_factory=list)  # Images that lack labels
+    problems: dict[str, Problems] = field(default_factory=dict)  # By split
+
+    def of(self, split: str) -> Problems:
+        return self.problems.setdefault(split, Problems())
+
+
+@dataclass(frozen=True)
+class Place:
+    """What a folder's path says about the files in it."""
+
+    role: str = ""
+    split: str = ""
+    rest: str = ""
+
+
+def fold(text: str) -> str:
+    """One spelling of a name, whatever its case or the system that wrote it."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def split_name(word: str) -> str:
+    return _SPLITS.get(word.lower(), word)
+
+
+def stem_of(name: str) -> str:
+    return name.rpartition("/")[2].rpartition(".")[0]
+
+
+def place_of(name: str, description: Description) -> Place:
+    """The place of a file's folder: `images/train/a`, `train_images/a` and so on are alike."""
+    declared = [(e.strip("/"), split) for split, es in description.splits.items() for e in es]
+    return read_place(name.rpartition("/")[0], tuple(declared))
+
+
+@functools.lru_cache(maxsize=4096)
+def read_place(folder: str, declared: tuple[tuple[str, str], ...] = ()) -> Place:
+    role, split, rest = "", "", []
+    for part in folder.split("/"):
+        left = []
+        for word in re.split(r"[\s_.-]+", part):
+            match = _WORD.fullmatch(word.lower())
+            if match and (match[1] or match[2] in ROLES):
+                role, split = ROLES.get(match[2], role), _SPLITS.get(match[1], split)
+                left.append(match[2] if match[2].isdecimal() else "")
+            else:
+                left.append(word)
+        kept = [word for word in left if word.lower() not in _FILLERS]
+        rest.append("_".join(kept) if "" in left else part)
+    for entry, name in reversed(declared):
+        if f"/{entry}/" in f"/{folder}/":
+            split = name
+    return Place(role, split_name(split), "/".join(filter(None, rest)))
+
+
+def below(files: list[str], folder: str) -> list[str]:
+    prefix = "" if folder in ("", ".") else folder.removeprefix("./").rstrip("/") + "/"
+    return [name for name in files if name.startswith(prefix)]
+
+
+def new_sample(description: Description, name: str, labels: Labels | None = None) -> Sample:
+    place = place_of(name, description)
+    return Sample(f"{description.root}/{name}", labels or NoLabels(), name, place.split, place.rest)

@@ -1,0 +1,127 @@
+"""Opens data sets for training and evaluation, by name or from a config."""
+
+import logging
+from collections.abc import Sequence
+
+from detectron2.config import CfgNode
+
+from ..errors import UserError
+from .cache import Cache
+from .catalog import find_opened, register
+from .dataset import Dataset
+from .info import DataInfo
+from .inspection import Data, Inspection
+from .problems import first_lines
+
+logger = logging.getLogger(__name__)
+
+
+def open_data(
+    train: Sequence[str],
+    test: Sequence[str] = (),
+    *,
+    num_classes: int = 0,
+    ignore_value: int = 255,
+    saved: DataInfo | None = None,
+    bgr: bool = False,
+    cache_dir: str = "",
+    cache_gb: float = 50,
+) -> Data:
+    """Check and cache the data, and enter it in Detectron2's catalogs.
+
+    `saved` is a trained model's DataInfo: labels and pixels are then read as they were for it.
+    """
+    train, test = (
+        [names] if isinstance(names, str) else list(map(str, names)) for names in (train, test)
+    )
+    if not train and not test:
+        raise UserError("No data set is given: use `--data FOLDER`, or set DATASETS.TRAIN.")
+    inspection = Inspection(num_classes, ignore_value, saved, bgr, Cache(cache_dir, cache_gb))
+    data = inspection.run(train, test)
+    for note in inspection.notes:
+        logger.info(note)
+    for warning in first_lines(inspection.problems.warnings):
+        logger.warning(warning)
+    inspection.problems.raise_errors()
+    assert data
+    for dataset in filter(None, [*data.train_parts, *data.test, data.train]):
+        register(dataset)
+    return data
+
+
+def prepare_data(cfg: CfgNode, saved: DataInfo | None = None) -> Data:
+    """Open the config's data sets, and write what they decide into it. Idempotent."""
+    head = cfg.MODEL.SEM_SEG_HEAD
+    if cfg.INPUT.FORMAT not in ("RGB", "BGR", "L"):
+        raise UserError(f"INPUT.FORMAT is {cfg.INPUT.FORMAT}; it must be RGB or BGR.")
+    data = open_data(
+        cfg.DATASETS.TRAIN,
+        cfg.DATASETS.TEST,
+        num_classes=head.NUM_CLASSES,
+        ignore_value=head.IGNORE_VALUE,
+        saved=saved,
+        bgr=cfg.INPUT.FORMAT == "BGR",
+        cache_dir=cfg.DATALOADER.CACHE_DIR,
+        cache_gb=cfg.DATALOADER.CACHE_GB,
+    )
+    channels = data.info.image.channels
+    if cfg.INPUT.FORMAT == "L" and channels != 1:
+        raise UserError(f"INPUT.FORMAT is L, but the images have {channels} channels.")
+    normalisation = {}
+    for key, neutral in (("PIXEL_MEAN", 0.0), ("PIXEL_STD", 1.0)):
+        values = list(cfg.MODEL[key])
+        normalisation[key] = [neutral] * channels if set(values) <= {neutral} else values
+        if len(normalisation[key]) != channels:
+            raise UserError(
+                f"MODEL.{key} has {len(values)} entries, but the images have {channels} "
+                "channel(s). Leave it out of the config to have it measured."
+            )
+    # update() also writes to a frozen config.
+    cfg.MODEL.update(normalisation)
+    head.update(NUM_CLASSES=data.info.num_classes, IGNORE_VALUE=data.info.ignore_value)
+    cfg.DATASETS.update(
+        TRAIN=tuple(dataset.name for dataset in data.train_parts),
+        TEST=tuple(dataset.name for dataset in data.test),
+    )
+    return data
+
+
+def opened_dataset(name: str) -> Dataset:
+    dataset = find_opened(name)
+    if dataset is None:
+        raise UserError(f"{name}: is not open; call prepare_data or open_data first.")
+    return dataset
+
+
+def train_dataset(cfg: CfgNode) -> Dataset:
+    """All of DATASETS.TRAIN as one data set."""
+    dataset = _agreeing(cfg, "+".join(cfg.DATASETS.TRAIN)) or prepare_data(cfg).train
+    if dataset is None:
+        raise UserError("DATASETS.TRAIN is empty: use `--data FOLDER`, or set it.")
+    return dataset
+
+
+def test_dataset(cfg: CfgNode, name: str) -> Dataset:
+    if dataset := _agreeing(cfg, name):
+        return dataset
+    # Opened with the config's other names, since the reading is decided from all of them.
+    cfg = cfg.clone()
+    cfg.DATASETS.update(TEST=tuple(dict.fromkeys([name, *cfg.DATASETS.TEST])))
+    return prepare_data(cfg).test[0]
+
+
+test_dataset.__test__ = False  # type: ignore[attr-defined]  # Or pytest collects it where imported.
+
+
+def _agreeing(cfg: CfgNode, name: str) -> Dataset | None:
+    """The open data set of that name, if this config is one that prepare_data filled in from it."""
+    dataset, head = find_opened(name), cfg.MODEL.SEM_SEG_HEAD
+    if dataset is None:
+        return None
+    info = dataset.info
+    opened_as = info.num_classes, info.ignore_value, info.image.channels
+    return (
+        dataset
+        if opened_as == (head.NUM_CLASSES, head.IGNORE_VALUE, len(cfg.MODEL.PIXEL_MEAN))
+        else None
+    )
