@@ -39,8 +39,8 @@ class UnetSemSegHead(nn.Module):
             )
         if num_classes < 2:
             raise UserError(
-                f"MODEL.SEM_SEG_HEAD.NUM_CLASSES is {num_classes}. It counts the background too, so "
-                "it is at least 2. A run's config.yaml holds the count found in the data."
+                f"MODEL.SEM_SEG_HEAD.NUM_CLASSES is {num_classes}. It counts the background too, "
+                "so it is at least 2. A run's config.yaml holds the count found in the data."
             )
         if kernel_size not in (1, 3):
             raise UserError(f"MODEL.SEM_SEG_HEAD.KERNEL_SIZE is {kernel_size}; choose 1 or 3.")
