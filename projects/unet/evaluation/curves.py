@@ -23,7 +23,7 @@ class Chart:
 
 
 def training_charts(metrics_file: Path) -> list[Chart]:
-    history = read_history(metrics_file)
+    history = read_history(metrics_file) if metrics_file.is_file() else {}
     validation = {
         key.removesuffix("sem_seg/mIoU").rstrip("/") or "validation": key
         for key in history

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from detectron2.data import DatasetCatalog
 from detectron2.evaluation import SemSegEvaluator
 from detectron2.utils import comm
 
-from ..data import opened_dataset
+from ..data import open_data, opened_dataset
+from ..data.catalog import find_opened
 from ..errors import UserError
 from ..inference.transfer import as_tensor, upload
 from ..modeling import confusion_matrix
@@ -33,6 +35,8 @@ class UnetEvaluator(SemSegEvaluator):
         self._dataset_name = dataset_name
         self._distributed = distributed
         self._output_dir = output_dir
+        if dataset_name in DatasetCatalog and find_opened(dataset_name) is None:
+            open_data([], [dataset_name])
         self._dataset = opened_dataset(dataset_name)
         self._class_names = list(self._dataset.info.class_names)
         self._num_classes = len(self._class_names)

@@ -11,6 +11,7 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from ..data import Dataset
+from ..errors import UserError
 from ..inference import Segmenter
 from ..inference.transfer import download
 from .evaluator import Results, UnetEvaluator
@@ -33,8 +34,9 @@ def evaluate_dataset(
 
     Args:
         evaluator: any Detectron2 evaluator, or a list of them; by default a UnetEvaluator.
-        report: where rank 0 writes the HTML page, with curves from `metrics_file` if that exists.
+        report: where rank 0 writes the HTML page, with training curves from `metrics_file`.
     """
+    _check_same_reading(segmenter, dataset)
     if isinstance(evaluator, Sequence):
         evaluator = DatasetEvaluators(list(evaluator))
     evaluator = evaluator or UnetEvaluator(dataset.name)
@@ -66,6 +68,20 @@ def evaluate_dataset(
         write_report(Path(report), dataset.name, parts[0], metrics_file)
         logger.info("Wrote the report to %s", report)
     return results
+
+
+def _check_same_reading(segmenter: Segmenter, dataset: Dataset) -> None:
+    trained, opened = segmenter.info, dataset.info
+    for what, of_model, of_data in [
+        ("class count", segmenter.num_classes, opened.num_classes),
+        ("classes", trained.class_names, opened.class_names),
+        ("images", trained.image, opened.image),
+    ]:
+        if of_model != of_data:
+            raise UserError(
+                f"The model and {dataset.name} differ in their {what}: {of_model} against "
+                f"{of_data}. To read data as the model's was, use open_data(..., saved=info)."
+            )
 
 
 def _read_ahead(dataset: Dataset, indices: range) -> Iterator[tuple[np.ndarray, np.ndarray]]:

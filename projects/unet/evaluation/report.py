@@ -42,7 +42,6 @@ def write_report(
     )
     matrix, info = findings.matrix, findings.info
     present = np.flatnonzero(matrix.sum(0) + matrix.sum(1))
-    has_history = metrics_file is not None and Path(metrics_file).is_file()
     page = templates.get_template("report.html").render(
         dataset=dataset_name,
         findings=findings,
@@ -51,9 +50,9 @@ def write_report(
         overall=overall_scores(matrix),
         warnings=class_warnings(matrix, info.class_names),
         rows=_class_rows(findings),
-        present=present,
+        present=present.tolist(),
         cells=_cells(matrix[np.ix_(present, present)]),
-        charts=curves.training_charts(Path(str(metrics_file))) if has_history else [],
+        charts=curves.training_charts(Path(metrics_file)) if metrics_file else [],
         plot={"width": curves.WIDTH, "height": curves.HEIGHT},
         min_overlap=MIN_OVERLAP_PERCENT,
         wrong_color=WRONG_COLOR,
