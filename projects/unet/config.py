@@ -38,6 +38,7 @@ def _add_keys_of_git_main(cfg: CfgNode) -> None:
 def _add_model(model: CfgNode) -> None:
     model.DEVICE = best_device()  # The best device present
     model.META_ARCHITECTURE = "SemanticSegmentor"  # Detectron2's own
+    model.LAZY_MODEL = ""  # Written by a LazyConfig run: its `model` entry, as JSON
     model.PIXEL_MEAN = [0.0, 0.0, 0.0]  # One entry a channel; zeros and ones: measure from the data
     model.PIXEL_STD = [1.0, 1.0, 1.0]  # See PIXEL_MEAN
 
