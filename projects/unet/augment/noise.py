@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -16,9 +18,8 @@ class NoiseTable(nn.Module):
     def __init__(self, canvas: tuple[int, int], channels: int) -> None:
         super().__init__()
         self.canvas = canvas
-        shape = (canvas[0] * canvas[1] + _STARTS, channels)
-        values = np.random.default_rng(0).standard_normal(shape, np.float32)
-        self.register_buffer("values", torch.from_numpy(values), persistent=False)
+        values = _gaussian(canvas[0] * canvas[1] + _STARTS, channels)
+        self.register_buffer("values", values, persistent=False)
 
     @staticmethod
     def starts(uniform: np.ndarray) -> np.ndarray:
@@ -29,3 +30,8 @@ class NoiseTable(nn.Module):
         height, width = self.canvas
         pixels = torch.arange(height * width, device=starts.device).view(height, width)
         return F.embedding(starts.long() + pixels, self.values).permute(0, 3, 1, 2)
+
+
+@functools.lru_cache(maxsize=1)  # Under a stock loader, a table is built for each sample.
+def _gaussian(*shape: int) -> Tensor:
+    return torch.from_numpy(np.random.default_rng(0).standard_normal(shape, np.float32))

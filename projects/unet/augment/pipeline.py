@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 
 from ..data import DataInfo
@@ -14,8 +15,6 @@ from .layout import Layout
 from .mixing import CutMix, Cutout, Mixup
 from .recipe import Recipe
 from .warp import Warp
-
-logger = logging.getLogger(__name__)
 
 
 class BatchAugment(nn.Module):
@@ -93,10 +92,8 @@ def _colour_stages(recipe: Recipe, layout: Layout, info: DataInfo) -> dict[str, 
         if info.image.channels == 3:
             stages["hue_saturation"] = HueSaturation(recipe.hue, recipe.saturation)
         else:
-            logger.warning(
-                "INPUT.AUG.HUE and SATURATION are left out: they need 3 channels, not %d.",
-                info.image.channels,
-            )
+            message = "INPUT.AUG.HUE and SATURATION are left out: they need three channels."
+            log_first_n(logging.WARNING, message, name=__name__)
     if recipe.value:
         stages["value"] = Brightness((1 - recipe.value, 1 + recipe.value))
     if recipe.gamma != 1:

@@ -84,7 +84,7 @@ class UnetDatasetMapper(DatasetMapper):
             sizes = resize(self.recipe, np.array([[height, width]]), self.recipe.min_size[0])
             image = resize_image(image, *sizes[0].tolist())
         else:
-            no_labels = np.zeros((height, width), np.uint8)
+            no_labels = np.zeros((height, width), info.mask_dtype)
             image, _ = apply_stock(self.augmentations, image, no_labels, info, 0)
         return {**record, "image": _to_tensor(image), "height": height, "width": width}
 
