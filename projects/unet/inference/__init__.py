@@ -1,7 +1,9 @@
+from ..augment import test_size
 from .counting import RegionCounter, regions
 from .drawing import overlay, palette, to_display
+from .export import export_onnx
 from .files import predict_files
-from .framing import Framing, test_size
+from .framing import Framing
 from .predictor import Predictor
 from .segmenter import Segmenter
 from .tiling import BlendingTiler, ExactTiler, join_bands
@@ -13,6 +15,7 @@ __all__ = [
     "Predictor",
     "RegionCounter",
     "Segmenter",
+    "export_onnx",
     "join_bands",
     "overlay",
     "palette",

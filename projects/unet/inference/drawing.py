@@ -43,7 +43,6 @@ def overlay(image: np.ndarray, labels: np.ndarray, info: DataInfo) -> np.ndarray
         tint = cv2.applyColorMap(labels, colors[:256, None])
         where = cv2.LUT(labels, tinted[:256])
     else:
-        known = np.where((labels >= 0) & (labels < len(colors)), labels, len(colors) - 1)
-        tint, where = colors[known], tinted[known]
+        tint, where = (table.take(labels, axis=0, mode="clip") for table in (colors, tinted))
     cv2.copyTo(cv2.addWeighted(picture, 1 - _OPACITY, tint, _OPACITY, 0), where, picture)
     return picture

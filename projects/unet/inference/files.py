@@ -108,8 +108,8 @@ class _Pipeline:
         return max(min(fitting, os.cpu_count() or 1), 1)
 
     def _read(self, job: Job) -> _Input:
-        tiff = TiffSource(job.source) if job.source.suffix.lower() in TIFF_SUFFIXES else None
-        if tiff and _is_huge(tiff):
+        tiff = _tiff_header(job.source)
+        if tiff and tiff.height * tiff.width > STREAM_PIXELS:
             if tiff.streamable and self.segmenter.can_stream(tiff.height, tiff.width):
                 return _Input(None, tiff)
             self.segmenter.check_memory(tiff.height, tiff.width, self.probabilities)
@@ -154,5 +154,8 @@ class _Pipeline:
         return counts
 
 
-def _is_huge(tiff: TiffSource) -> bool:
-    return tiff.height * tiff.width > STREAM_PIXELS
+def _tiff_header(path: Path) -> TiffSource | None:
+    try:
+        return TiffSource(path) if path.suffix.lower() in TIFF_SUFFIXES else None
+    except UserError:
+        return None  # The image reader goes by the content, and names any damage.

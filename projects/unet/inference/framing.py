@@ -3,24 +3,19 @@
 Sizes use integer arithmetic and no branches, so that the same code is exported to ONNX.
 """
 
-import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import torch
-from detectron2.config import CfgNode
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..errors import UserError
 
-def test_size(cfg: CfgNode) -> tuple[int, int]:
-    """The shorter side to predict at (0: native), and the limit of the longer side.
 
-    `MIN_SIZE_TEST` 0 means the training scale: the median of `MIN_SIZE_TRAIN`.
-    """
-    inputs = cfg.INPUT
-    if inputs.MIN_SIZE_TEST:
-        return inputs.MIN_SIZE_TEST, inputs.MAX_SIZE_TEST
-    return round(statistics.median(inputs.MIN_SIZE_TRAIN)), inputs.MAX_SIZE_TRAIN
+def is_size(sides: Sequence[int]) -> bool:
+    return len(sides) == 2 and all(isinstance(side, int) and side > 0 for side in sides)
 
 
 @dataclass(frozen=True)
@@ -36,6 +31,16 @@ class Framing:
     fill: tuple[float, ...] = ()
     zoom: float = 1.0
 
+    def __post_init__(self) -> None:
+        if self.min_size < 0 or self.max_size < 1:
+            raise UserError("INPUT.MIN_SIZE_TEST must be 0 or more, and MAX_SIZE_TEST above 0.")
+        if self.letterbox and not is_size(self.letterbox):
+            raise UserError(f"INPUT.LETTERBOX must be () or (height, width), not {self.letterbox}.")
+
+    @property
+    def is_identity(self) -> bool:
+        return not self.min_size and not self.letterbox and self.zoom == 1
+
     def resized(self, height: int, width: int) -> tuple[int, int]:
         """The image's size as the network sees it, without the letterbox's bars."""
         if self.letterbox:
@@ -47,8 +52,7 @@ class Framing:
             return self._zoomed(height), self._zoomed(width)
 
         def scaled(side: int) -> int:
-            options = ((2 * side * self._zoomed(new) + old) // (2 * old) for new, old in limits)
-            return torch.sym_max(torch.sym_min(*options), 1)
+            return torch.sym_min(*(_rounded(side * self._zoomed(new), old) for new, old in limits))
 
         return scaled(height), scaled(width)
 
@@ -72,7 +76,8 @@ class Framing:
         return F.interpolate(logits, (height, width), mode="bilinear")
 
     def _zoomed(self, side: int) -> int:
-        return side if self.zoom == 1 else max(int(side * self.zoom + 0.5), 1)
+        zoom = Fraction(self.zoom).limit_denominator(1000)
+        return side if zoom == 1 else _rounded(side * zoom.numerator, zoom.denominator)
 
     def _canvas(self, height: int, width: int) -> tuple[int, ...]:
         return tuple(map(self._zoomed, self.letterbox)) or self.resized(height, width)
@@ -82,3 +87,8 @@ class Framing:
         sides = zip(self._canvas(height, width), self.resized(height, width), strict=True)
         rows, columns = (canvas - image for canvas, image in sides)
         return [columns // 2, columns - columns // 2, rows // 2, rows - rows // 2]
+
+
+def _rounded(numerator: int, denominator: int) -> int:
+    """The nearest whole size to the quotient, and at least 1."""
+    return torch.sym_max((2 * numerator + denominator) // (2 * denominator), 1)

@@ -7,11 +7,12 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
+from ..augment import test_size
 from ..data import DataInfo
 from ..errors import UserError
 from ..hardware import keep_freed_memory
 from ..modeling import InferenceNetwork
-from .framing import Framing, test_size
+from .framing import Framing, is_size
 from .tiling import BlendingTiler, ExactTiler, Rows, join_bands
 from .transfer import as_tensor, download, free_memory, upload
 
@@ -58,9 +59,10 @@ class Segmenter:
         self.info, self.mode, self.flip = info, mode, flip
         self.network = InferenceNetwork(model, eager=eager)
         self.device, self.num_classes = self.network.device, self.network.num_classes
-        self.framing = Framing(min_size, max_size, tuple(letterbox), tuple(info.mean))
-        self._views = [Framing(size, aug_max_size) for size in min_sizes] or [
-            replace(self.framing, zoom=scale) for scale in scales
+        self.label_dtype = torch.uint8 if self.num_classes <= 256 else torch.int16
+        framing = Framing(min_size, max_size, tuple(letterbox), tuple(info.mean))
+        self.views = [Framing(round(size), aug_max_size) for size in min_sizes] or [
+            replace(framing, zoom=scale) for scale in scales
         ]
         self._slide = (crop_size[0], crop_size[1]), (stride[0], stride[1])
         self._memory = free_memory(self.device)
@@ -100,12 +102,12 @@ class Segmenter:
         height, width = image.shape[:2]
         self.check_memory(height, width, scores=True)
         pixels = as_tensor(image)
-        if len(self._views) == 1:
-            return self._view_logits(pixels, self._views[0])
+        if len(self.views) == 1:
+            return self._view_logits(pixels, self.views[0])
         total = torch.zeros(self.num_classes, height, width, device=self.device)
-        for view in self._views:
+        for view in self.views:
             total += self._view_logits(pixels, view).softmax(0)
-        return _log(total.div_(len(self._views)))
+        return _log(total.div_(len(self.views)))
 
     def probabilities(self, image: np.ndarray) -> Tensor:
         """K,H,W float32 on the device."""
@@ -114,7 +116,7 @@ class Segmenter:
     def to_labels(self, scores: Tensor) -> Tensor:
         """K,H,W logits or probabilities -> H,W class ids."""
         # On a CPU, argmax over the first axis is several times slower than max.
-        return scores.max(0).indices.to(torch.uint8 if self.num_classes <= 256 else torch.int16)
+        return scores.max(0).indices.to(self.label_dtype)
 
     def check_memory(self, height: int, width: int, scores: bool) -> None:
         """Refuse an image that would run out of memory, with or without full-size `scores`."""
@@ -122,7 +124,7 @@ class Segmenter:
         if scores or not self._is_native(height, width):
             needed = 4 * height * width * (2 * self.num_classes + self.info.image.channels)
         if self.mode == "whole":
-            largest = max(math.prod(view.resized(height, width)) for view in self._views)
+            largest = max(math.prod(view.resized(height, width)) for view in self.views)
             needed += largest * self.network.bytes_per_pixel
         if needed > self._memory:
             raise UserError(
@@ -152,7 +154,7 @@ class Segmenter:
                 yield download(labels), None
 
     def _is_native(self, height: int, width: int) -> bool:
-        return len(self._views) == 1 and self._views[0].is_native(height, width)
+        return len(self.views) == 1 and self.views[0].is_native(height, width)
 
     def _view_logits(self, pixels: Tensor, view: Framing) -> Tensor:
         height, width = pixels.shape[:2]
@@ -178,7 +180,7 @@ class Segmenter:
         if not self.flip:
             return bands
         pairs = zip(bands, tiler.bands(network, _Mirrored(image)), strict=True)
-        return (_log(a.softmax(0).add_(b.softmax(0).flip(-1)).div_(2)) for a, b in pairs)
+        return (average_logits(logits, mirrored.flip(-1)) for logits, mirrored in pairs)
 
     def _tiler(self, image: Rows, max_rows: float) -> ExactTiler | BlendingTiler:
         height, width = image.shape[:2]
@@ -216,6 +218,11 @@ class _Mirrored:
         return self.image[rows].flip(1)
 
 
+def average_logits(first: Tensor, second: Tensor) -> Tensor:
+    """The log of the mean probability of two ...,K,H,W logits."""
+    return _log(first.softmax(-3).add(second.softmax(-3)).div_(2))
+
+
 def _log(probabilities: Tensor) -> Tensor:
     return probabilities.clamp_min_(torch.finfo(torch.float32).tiny).log_()
 
@@ -225,12 +232,12 @@ def _check_settings(
 ) -> None:
     if mode not in MODES:
         raise UserError(f"TEST.MODE is {mode!r}; choose from {', '.join(MODES)}.")
-    if len(crop_size) != 2 or len(stride) != 2:
-        raise UserError("TEST.CROP_SIZE and TEST.STRIDE must each be (height, width).")
-    if mode == "slide" and not all(0 < s <= c for s, c in zip(stride, crop_size, strict=True)):
+    if not is_size(crop_size) or not is_size(stride):
+        raise UserError("TEST.CROP_SIZE and TEST.STRIDE must each be (height, width), in pixels.")
+    if mode == "slide" and not all(s <= c for s, c in zip(stride, crop_size, strict=True)):
         raise UserError(
-            f"TEST.STRIDE {tuple(stride)} must be positive and at most TEST.CROP_SIZE "
+            f"TEST.STRIDE {tuple(stride)} must be at most TEST.CROP_SIZE "
             f"{tuple(crop_size)}, or pixels would be skipped."
         )
-    if not scales or min(scales) <= 0:
+    if not scales or not all(isinstance(s, int | float) and s > 0 for s in scales):
         raise UserError("TEST.AUG.SCALES and TEST.AUG.MIN_SIZES must list positive numbers.")

@@ -73,20 +73,20 @@ def _cheapest_grid(tiler: ExactTiler, height: int, width: int) -> tuple[list[Spa
     if height * width <= tiler.pixels and height <= tiler.max_rows:
         return tiler.spans(height, 1), tiler.spans(width, 1)
 
-    def cuts(length: int) -> Iterator[tuple[int, int, list[Span]]]:
+    def cuts(length: int) -> Iterator[tuple[int, int, int]]:
+        """Ways to cut an axis: the longest window, the sum of all windows, and the count."""
         most = math.ceil(length / max(tiler.margin, tiler.stride))
         for count in sorted({min(most, round(1.1**power)) for power in range(100)}):
-            spans = tiler.spans(length, count)
-            sides = [span.window.stop - span.window.start for span in spans]
-            yield max(sides), sum(sides), spans
+            sides = [window.stop - window.start for window, _ in tiler.spans(length, count)]
+            yield max(sides), sum(sides), count
 
-    def cost(grid: tuple[tuple[int, int, list[Span]], ...]) -> tuple[float, ...]:
+    def cost(grid: tuple[tuple[int, int, int], ...]) -> tuple[float, ...]:
         (tallest, all_rows, rows), (widest, all_columns, columns) = grid
         excess = max(tallest - tiler.max_rows, 0), max(tallest * widest - tiler.pixels, 0)
-        return *excess, all_rows * all_columns, len(rows) * len(columns)
+        return *excess, all_rows * all_columns, rows * columns
 
     rows, columns = min(itertools.product(cuts(height), cuts(width)), key=cost)
-    return rows[-1], columns[-1]
+    return tiler.spans(height, rows[-1]), tiler.spans(width, columns[-1])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,201 @@
+"""One ONNX file that goes from raw pixels to labels."""
+
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..checkpoint import load_trained, write_atomically
+from ..data import DataInfo, conform_image
+from ..errors import UserError
+from ..modeling import dense_logits, fold_batch_norm
+from .framing import Framing
+from .segmenter import Segmenter, average_logits
+
+logger = logging.getLogger(__name__)
+
+TOLERANCE = 2e-3  # Of a probability, between ONNX Runtime and PyTorch in fp32
+_OPSET = 18  # The first whose Resize can antialias
+_ALIGNMENT = "coordinate_transformation_mode"
+_PROBES = ((2, 97, 131), (1, 304, 64), (3, 5, 1))  # Batch, height, width
+
+
+class _Deployed(nn.Module):
+    """What a `Segmenter` computes on whole images, as one graph."""
+
+    def __init__(self, model: nn.Module, segmenter: Segmenter) -> None:
+        super().__init__()
+        self.model = fold_batch_norm(model)
+        self.spec, self.views, self.flip = segmenter.info.image, segmenter.views, segmenter.flip
+        self.label_dtype = segmenter.label_dtype
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """N,H,W,C raw pixels in RGB order -> N,H,W labels and N,K,H,W probabilities."""
+        images = pixels.float().permute(0, 3, 1, 2).contiguous()
+        if self.spec.bgr and self.spec.channels >= 3:
+            images = torch.cat([images[:, :3].flip(1), images[:, 3:]], dim=1)
+        logits = [self._view_logits(images, view) for view in self.views]
+        if len(logits) == 1:
+            scores, probabilities = logits[0], logits[0].softmax(1)
+        else:
+            scores = probabilities = torch.stack(logits).softmax(2).mean(0)
+        return scores.argmax(1).to(self.label_dtype), probabilities
+
+    def _view_logits(self, images: Tensor, view: Framing) -> Tensor:
+        framed = images if view.is_identity else view.enter(images)
+        logits = dense_logits(self.model, framed)
+        if self.flip:
+            mirrored = dense_logits(self.model, framed.flip(3)).flip(3)
+            logits = average_logits(logits, mirrored)
+        return logits if view.is_identity else view.leave(logits, *images.shape[2:])
+
+
+def export_onnx(checkpoint: str | Path, output: str | Path, probabilities: bool = False) -> float:
+    """Write the checkpoint as ONNX, once ONNX Runtime has given the predictor's answers with it.
+
+    Returns the largest difference in a probability.
+    """
+    import onnx
+
+    output = Path(output)
+    if output.suffix.lower() != ".onnx" or output.is_dir():
+        raise UserError(f"The output must be a file named *.onnx, not {output}.")
+    model, info, cfg = load_trained(checkpoint, device="cpu")
+    if output.exists() and output.samefile(cfg.MODEL.WEIGHTS):
+        raise UserError(f"{output} is the checkpoint itself.")
+    if hasattr(model.sem_seg_head, "point_head"):
+        raise _unexportable(model, "PointRend refines one image at a time, in a Python loop")
+    if cfg.TEST.MODE == "slide":
+        logger.warning("The ONNX file takes each image whole, where the checkpoint uses slide.")
+    cfg.merge_from_list(["TEST.MODE", "whole", "SOLVER.EAGER", True])
+    segmenter = Segmenter.from_config(cfg, model, info)
+
+    graph = _trace(_Deployed(model, segmenter), info)
+    difference = check_onnx(graph.SerializeToString(), segmenter)
+    if not probabilities:
+        graph = onnx.utils.Extractor(graph).extract_model(["image"], ["labels"])
+    metadata = {"class_names": info.class_names, "class_colors": info.class_colors}
+    onnx.helper.set_model_props(graph, {key: json.dumps(v) for key, v in metadata.items()})
+    content = graph.SerializeToString()
+    check_onnx(content, segmenter, _PROBES[:1])
+    output.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(output, content)
+    return difference
+
+
+def _trace(deployed: _Deployed, info: DataInfo) -> Any:
+    example = torch.from_numpy(_probe(info, 2, 203, 277))
+    free = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)
+    try:
+        with _quiet():
+            # torch.onnx's own tracing gives up at a crop, unable to prove that it lies inside.
+            traced = torch.export.export(deployed.eval(), (example,), dynamic_shapes=(free,))
+            program = torch.onnx.export(
+                traced,
+                input_names=["image"],
+                output_names=["labels", "probabilities"],
+                opset_version=_OPSET,
+                verbose=False,
+            )
+    except Exception as error:  # Tracing runs the model's own code, which may raise anything.
+        raise _unexportable(deployed.model, error.__cause__ or error) from error
+    assert program is not None
+    graph = program.model_proto
+    _tidy(graph.graph)
+    return graph
+
+
+def _tidy(graph: Any) -> None:
+    import onnx
+
+    for node in graph.node:
+        node.ClearField("metadata_props")  # Stack traces, with this machine's paths
+        settings = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+        if node.op_type == "Resize" and settings.get(_ALIGNMENT) == b"pytorch_half_pixel":
+            # As exported, it differs from PyTorch on a side of 1 and at an antialiased edge.
+            settings |= {_ALIGNMENT: "half_pixel", "exclude_outside": settings.get("antialias", 0)}
+            del node.attribute[:]
+            node.attribute.extend(onnx.helper.make_attribute(*item) for item in settings.items())
+    graph.ClearField("metadata_props")
+    graph.ClearField("value_info")
+    for value in (*graph.input, *graph.output):
+        axes = (0, 2, 3) if value.name == "probabilities" else (0, 1, 2)
+        for axis, name in zip(axes, ("batch", "height", "width"), strict=True):
+            value.type.tensor_type.shape.dim[axis].dim_param = name
+
+
+def check_onnx(
+    content: bytes, segmenter: Segmenter, probes: Sequence[tuple[int, int, int]] = _PROBES
+) -> float:
+    """Raise unless the ONNX model answers as the segmenter does. Returns the largest difference."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Its errors come as exceptions too.
+    largest = 0.0
+    try:
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        for shape in probes:
+            images = _probe(segmenter.info, *shape)
+            labels, *probabilities = session.run(None, {"image": images})
+            conformed = (conform_image(image, segmenter.info.image) for image in images)
+            expected = torch.stack([segmenter.probabilities(i) for i in conformed]).numpy()
+            chosen = np.take_along_axis(expected, labels[:, None], axis=1)[:, 0]
+            gaps = [expected.max(1) - chosen, *(abs(p - expected) for p in probabilities)]
+            largest = float(np.max([largest, *(gap.max() for gap in gaps)]))
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise UserError(f"The exported model fails its check: {_first_line(error)}") from error
+    if not largest <= TOLERANCE:
+        raise UserError(
+            f"The exported model differs from the checkpoint by {largest:.2g} in a probability, "
+            f"where {TOLERANCE} is allowed. Nothing was written."
+        )
+    return largest
+
+
+def _probe(info: DataInfo, count: int, height: int, width: int) -> np.ndarray:
+    """N,H,W,C generated images in the data's range, with both blobs and fine grain."""
+    generator, channels = torch.Generator().manual_seed(0), info.image.channels
+    blobs = torch.randn(count, channels, height // 16 + 1, width // 16 + 1, generator=generator)
+    grain = torch.randn(count, channels, height, width, generator=generator)
+    noise = (2 * F.interpolate(blobs, (height, width)) + grain).permute(0, 2, 3, 1).numpy()
+    pixels = noise * info.std + info.mean
+    if info.image.dtype != "float32":
+        pixels = pixels.clip(0, info.max_value)
+    return np.ascontiguousarray(pixels, info.image.dtype)
+
+
+def _unexportable(model: nn.Module, cause: object) -> UserError:
+    parts = f"{type(model.backbone).__name__} with {type(model.sem_seg_head).__name__}"
+    return UserError(
+        f"This model ({parts}) cannot be exported for any batch and size: {_first_line(cause)}"
+    )
+
+
+def _first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the exporter's notes on its own internals."""
+    before, notes = logging.root.manager.disable, io.StringIO()
+    logging.disable(logging.ERROR)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(notes),
+            redirect_stderr(notes),
+        ):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,121 @@
+import json
+import re
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from inference_helpers import NAMES, make_image, make_info, make_trained, save_trained
+from PIL import Image
+
+from unet.errors import UserError
+from unet.inference import Predictor, Segmenter, export
+from unet_command import main
+
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+
+SHAPES = [(1, 37, 53), (3, 64, 32), (1, 1, 1), (2, 2, 301)]
+AUX = ["MODEL.SEM_SEG_HEAD.AUX_FEATURES", ["p1"]]
+DEEPLAB = {"NAME": "DeepLabV3PlusHead", "IN_FEATURES": ["p1"], "COMMON_STRIDE": 2, "NORM": "BN"}
+DEEPLAB |= {"PROJECT_CHANNELS": [], "ASPP_CHANNELS": 4, "CONVS_DIM": 4}
+
+
+def head(settings):
+    return [x for key, value in settings.items() for x in (f"MODEL.SEM_SEG_HEAD.{key}", value)]
+
+
+def run_export(weights, output, *flags):
+    return main(["export", str(weights), "--output", str(output), *flags])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    assert run_export(save_trained(folder / "model.pth", AUX), folder / "model.onnx") == 0
+    return folder
+
+
+def test_one_file_from_pixels_to_labels(folder):
+    assert sorted(file.name for file in folder.iterdir()) == ["model.onnx", "model.pth"]
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    predictor = Predictor(folder / "model.pth", device="cpu")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == NAMES
+    for count, *size in SHAPES:
+        images = np.stack([make_image(*size, seed=seed) for seed in range(count)])
+        (labels,) = session.run(None, {"image": images})
+        assert labels.dtype == np.uint8
+        assert (labels == [predictor(image) for image in images]).mean() > 0.999
+
+
+def test_the_graph_holds_only_what_labels_need(folder):
+    onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    operations = [node.op_type for node in onnx.load(folder / "model.onnx").graph.node]
+    assert operations.count("Conv") == 7
+    assert not {"BatchNormalization", "Softmax"} & set(operations)
+    assert str(ROOT).encode() not in (folder / "model.onnx").read_bytes()
+
+
+def test_the_documented_example_runs(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.onnx").symlink_to(folder / "model.onnx")
+    Image.fromarray(make_image(30, 41)).save("part.jpg")
+    example, names = (
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)[0],
+        {},
+    )
+    exec(example, names)
+    expected = Predictor(folder / "model.pth", device="cpu")("part.jpg")
+    assert (names["labels"] == expected).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("opts", "info"),
+    [
+        (["INPUT.MIN_SIZE_TRAIN", (24, 48), "INPUT.MAX_SIZE_TRAIN", 60], make_info(bgr=True)),
+        (["INPUT.LETTERBOX", (40, 56), *head(DEEPLAB)], make_info(1, "uint16")),
+        (
+            ["INPUT.LETTERBOX", (32, 32), "TEST.AUG.ENABLED", True, "TEST.AUG.SCALES", (0.75, 1)],
+            make_info(5, "float32"),
+        ),
+    ],
+    ids=["resize, BGR", "letterbox, 16 bits, DeepLab", "augmentation, float"],
+)
+def test_probabilities_are_the_predictors(opts, info, tmp_path):
+    weights = save_trained(tmp_path / "m.pth", opts, info)
+    assert run_export(weights, tmp_path / "new/m.onnx", "--probabilities") == 0
+    session = onnxruntime.InferenceSession(tmp_path / "new/m.onnx")
+    predictor, spec = Predictor(weights, device="cpu"), info.image
+    for count, *size in SHAPES:
+        images = np.stack([make_image(*size, spec.channels, spec.dtype, i) for i in range(count)])
+        labels, probabilities = session.run(None, {"image": images})
+        expected = np.stack([predictor.probabilities(image) for image in images])
+        np.testing.assert_allclose(probabilities, expected, atol=2e-4)
+        assert (labels == expected.argmax(1)).mean() > 0.999
+
+
+def test_the_check_sees_other_weights(folder):
+    _, model, info = make_trained(AUX)
+    model.sem_seg_head.predictor.bias.data[0] += 0.2
+    with pytest.raises(UserError, match="differs from the checkpoint"):
+        export.check_onnx((folder / "model.onnx").read_bytes(), Segmenter(model, info, eager=True))
+
+
+def test_a_failed_check_keeps_the_old_file(folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(export, "_trace", lambda *_: onnx.load(folder / "model.onnx"))
+    other = save_trained(tmp_path / "other.pth", ["MODEL.BACKBONE.ACTIVATION", "ELU"])
+    (tmp_path / "old.onnx").write_text("old")
+    assert run_export(other, tmp_path / "old.onnx") == 1
+    assert "differs" in capsys.readouterr().err
+    assert (tmp_path / "old.onnx").read_text() == "old"
+
+
+def test_pointrend_is_refused(tmp_path, capsys):
+    opts = head({"NAME": "PointRendSemSegHead", "IN_FEATURES": ["p1"]})
+    opts += ["MODEL.POINT_HEAD.COARSE_SEM_SEG_HEAD_NAME", "UnetSemSegHead"]
+    opts += ["MODEL.POINT_HEAD.IN_FEATURES", ["p0"], "MODEL.POINT_HEAD.NUM_CLASSES", 3]
+    assert run_export(save_trained(tmp_path / "m.pth", opts), tmp_path / "m.onnx") == 1
+    assert "cannot be exported" in capsys.readouterr().err
+
+
+def test_the_checkpoint_is_not_overwritten(folder, capsys):
+    assert run_export(folder / "model.pth", folder / "model.pth") == 1
+    assert "*.onnx" in capsys.readouterr().err
