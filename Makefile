@@ -9,6 +9,7 @@ DEMO := output/demo
 # Run the checkout's code, and keep packages in the user's home folder out of the environment.
 export PYTHONPATH := $(CURDIR)/projects$(if $(PYTHONPATH),:$(PYTHONPATH))
 export PYTHONNOUSERSITE := 1
+export PIP_ROOT_USER_ACTION := ignore
 
 .PHONY: demo test lint env
 
@@ -28,7 +29,7 @@ lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 env: $(STAMP)
 

@@ -30,6 +30,7 @@ dependencies:
   - pytest
   - pytest-xdist
   - scikit-learn
+  - scipy
   - ruff
   - mypy
   - pip:

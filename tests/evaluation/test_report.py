@@ -87,10 +87,13 @@ def test_names_stay_text_and_the_page_needs_no_other_file(tmp_path):
         assert attributes.get("src", attributes.get("href", "#")).startswith(("data:", "#"))
 
 
-def test_every_one_of_150_classes_has_its_row(tmp_path):
+def test_every_one_of_150_classes_has_its_row_and_the_worst_comes_first(tmp_path):
     names = [f"kind{k}" for k in range(150)]
     page = report(tmp_path, random_pairs(3, 150), names)
-    assert re.findall(r"(kind\d+) (?:never predicted )?\d\.\d\d ", page.text) == names
+    rows = re.findall(r"(kind\d+) (?:never predicted )?\d\.\d\d (\d+\.\d) ", page.text)
+    assert sorted(name for name, _ in rows) == sorted(names)
+    scores = [float(score) for _, score in rows]
+    assert scores == sorted(scores) and scores[0] < scores[-1]
 
 
 def test_curves_survive_a_killed_and_resumed_run(tmp_path):
@@ -102,9 +105,10 @@ def test_curves_survive_a_killed_and_resumed_run(tmp_path):
     ]
     lines = [json.dumps(row) for row in rows]
     (tmp_path / "metrics.json").write_text("\n".join([lines[0], '{"iteration": 7', *lines[1:]]))
-    loss, scores = training_charts(tmp_path / "metrics.json")
+    loss, scores = training_charts(tmp_path / "metrics.json", 40)
     assert loss.lines == {"training": [(0, 0), (WIDTH / 2, HEIGHT / 2), (WIDTH, HEIGHT * 3 / 4)]}
     assert scores.lines == {"day": [(WIDTH, 0)], "night": [(WIDTH, HEIGHT / 2)]}
+    assert (loss.level, scores.level) == (None, HEIGHT / 5)
     page = report(tmp_path, random_pairs(1, 3), NAMES, tmp_path / "metrics.json")
     assert [tag for tag, _ in page.tags].count("polyline") == 3
 

@@ -20,9 +20,10 @@ class Chart:
     lines: dict[str, list[tuple[float, float]]]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
+    level: float | None  # Where to draw the score of the model at hand.
 
 
-def training_charts(metrics_file: Path) -> list[Chart]:
+def training_charts(metrics_file: Path, mean_iou: float) -> list[Chart]:
     history = read_history(metrics_file) if metrics_file.is_file() else {}
     validation = {
         key.removesuffix("sem_seg/mIoU").rstrip("/") or "validation": key
@@ -35,7 +36,7 @@ def training_charts(metrics_file: Path) -> list[Chart]:
         "Learning rate": {"rate": "lr"},
     }
     return [
-        _chart(title, series)
+        _chart(title, series, mean_iou if title == "mIoU" else None)
         for title, keys in wanted.items()
         if (series := {label: history[key] for label, key in keys.items() if history.get(key)})
     ]
@@ -55,9 +56,10 @@ def read_history(metrics_file: Path) -> dict[str, dict[int, float]]:
     return history
 
 
-def _chart(title: str, series: dict[str, dict[int, float]]) -> Chart:
+def _chart(title: str, series: dict[str, dict[int, float]], level: float | None) -> Chart:
     points = {label: _thinned(np.array(sorted(values.items()))) for label, values in series.items()}
-    x_ticks, y_ticks = (_round_ticks(top) for top in np.concatenate([*points.values()]).max(0))
+    last, highest = np.concatenate([*points.values()]).max(0)
+    x_ticks, y_ticks = _round_ticks(last), _round_ticks(max(highest, level or 0))
 
     def place(x: float, y: float) -> tuple[float, float]:
         return round(WIDTH * x / x_ticks[-1], 1), round(HEIGHT * (1 - y / y_ticks[-1]), 1)
@@ -67,6 +69,7 @@ def _chart(title: str, series: dict[str, dict[int, float]]) -> Chart:
         {label: [place(x, y) for x, y in line] for label, line in points.items()},
         [(place(x, 0)[0], f"{x:,.10g}") for x in x_ticks],
         [(place(0, y)[1], f"{y:g}") for y in y_ticks],
+        None if level is None else place(0, level)[1],
     )
 
 

@@ -1,6 +1,6 @@
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,7 +26,7 @@ _READ_AHEAD = 4
 def evaluate_dataset(
     segmenter: Segmenter,
     dataset: Dataset,
-    evaluator: DatasetEvaluator | Sequence[DatasetEvaluator] | None = None,
+    evaluator: DatasetEvaluator | None = None,
     report: Path | None = None,
     metrics_file: Path | str | None = None,
 ) -> Results:
@@ -37,12 +37,12 @@ def evaluate_dataset(
         report: where rank 0 writes the HTML page, with training curves from `metrics_file`.
     """
     _check_same_reading(segmenter, dataset)
-    if isinstance(evaluator, Sequence):
-        evaluator = DatasetEvaluators(list(evaluator))
     evaluator = evaluator or UnetEvaluator(dataset.name)
+    if isinstance(evaluator, list):
+        evaluator = DatasetEvaluators(evaluator)
     evaluator.reset()
     # Our own evaluator needs only labels. Any other gets probabilities, as from a stock model.
-    own = isinstance(evaluator, UnetEvaluator) and type(evaluator).process is UnetEvaluator.process
+    own = type(evaluator).process is UnetEvaluator.process
     counter = evaluator if own else UnetEvaluator(dataset.name)
     findings = Findings(dataset.info)
 

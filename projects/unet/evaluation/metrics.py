@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 
-def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def percent(part: np.ndarray, whole: np.ndarray | np.integer) -> np.ndarray:
     """100 * part / whole, and NaN for 0 / 0."""
     with np.errstate(invalid="ignore"):
         return 100 * (part / whole)
@@ -46,12 +46,9 @@ def named_scores(matrix: np.ndarray, class_names: Sequence[str]) -> dict[str, fl
 
 def class_warnings(matrix: np.ndarray, class_names: Sequence[str]) -> list[str]:
     """What a mean hides: classes that are never predicted, or predicted and never true."""
-    true, predicted = matrix.sum(1), matrix.sum(0)
-    missed = [class_names[k] for k in np.flatnonzero((true > 0) & (predicted == 0))]
-    stray = [
-        f"{class_names[k]} ({predicted[k]:,} px)"
-        for k in np.flatnonzero((true == 0) & (predicted > 0))
-    ]
+    classes = list(zip(class_names, matrix.sum(1), matrix.sum(0), strict=True))
+    missed = [name for name, true, predicted in classes if true and not predicted]
+    stray = [f"{name} ({pixels:,} px)" for name, true, pixels in classes if pixels and not true]
     findings = {
         "In the truth but never predicted": missed,
         "Predicted but absent from the truth, so counted with IoU 0": stray,

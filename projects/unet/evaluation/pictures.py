@@ -28,7 +28,7 @@ def draw_views(
     views = {"": draw(np.s_[:, :])}
     if max(truth.shape) > 2 * SIDE and wrong.any():
         rows, columns = _densest_window(wrong)
-        caption = f"Where the errors are densest, at full size: x {columns.start}, y {rows.start}"
+        caption = f"Close-up of the densest errors, from x {columns.start}, y {rows.start}"
         views[caption] = draw((rows, columns))
     return views
 
@@ -46,8 +46,8 @@ def _panels(
     labels = _shrink_labels(labels, class_pixels, info.ignore_value)
     picture, labelled = to_display(image, info), overlay(image, truth, info)
     errors = np.dstack([cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) // 3 + 165] * 3)
-    ignored = truth == info.ignore_value
-    errors[ignored] = labelled[ignored] = IGNORED_COLOR
+    hatched = (truth == info.ignore_value) & (np.indices(truth.shape).sum(0) % 8 < 4)
+    errors[hatched] = labelled[hatched] = IGNORED_COLOR
     errors[_shrink_by_max(wrong.view(np.uint8)) > 0] = WRONG_COLOR
     return {
         "picture": _jpeg(picture),

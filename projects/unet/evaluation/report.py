@@ -13,7 +13,9 @@ from .metrics import class_scores, class_warnings, overall_scores, percent
 from .pictures import IGNORED_COLOR, WRONG_COLOR
 from .regions import MIN_OVERLAP_PERCENT
 
-_MISTAKES_LISTED = 8
+_MISTAKES_LISTED = 10
+# Past this, the table starts with the worst class, and the confusion matrix has no numbers.
+_FEW_CLASSES = 24
 # Fainter cells of the confusion matrix, in percent of their row, could not be seen.
 _FAINTEST_CELL = 0.05
 
@@ -41,18 +43,20 @@ def write_report(
         class_name=findings.info.class_names.__getitem__,
     )
     matrix, info = findings.matrix, findings.info
+    overall = overall_scores(matrix)
     present = np.flatnonzero(matrix.sum(0) + matrix.sum(1))
     page = templates.get_template("report.html").render(
         dataset=dataset_name,
         findings=findings,
         names=info.class_names,
         colors=info.class_colors,
-        overall=overall_scores(matrix),
+        overall=overall,
         warnings=class_warnings(matrix, info.class_names),
         rows=_class_rows(findings),
+        few_classes=_FEW_CLASSES,
         present=present.tolist(),
         cells=_cells(matrix[np.ix_(present, present)]),
-        charts=curves.training_charts(Path(metrics_file)) if metrics_file else [],
+        charts=curves.training_charts(Path(metrics_file), overall["mIoU"]) if metrics_file else [],
         plot={"width": curves.WIDTH, "height": curves.HEIGHT},
         min_overlap=MIN_OVERLAP_PERCENT,
         wrong_color=WRONG_COLOR,
@@ -67,6 +71,7 @@ def _class_rows(findings: Findings) -> list[dict[str, Any]]:
     matrix = findings.matrix
     true_regions, found, false = findings.regions.T
     columns = class_scores(matrix) | {
+        "id": np.arange(len(matrix)),
         "pixels": matrix.sum(1),
         "predicted": matrix.sum(0),
         "share": percent(matrix.sum(1), matrix.sum()),
@@ -75,7 +80,8 @@ def _class_rows(findings: Findings) -> list[dict[str, Any]]:
         "found_share": percent(found, true_regions),
         "false_per_image": false / findings.images,
     }
-    return [{key: values[k] for key, values in columns.items()} for k in range(len(matrix))]
+    order = np.argsort(columns["IoU" if len(matrix) > _FEW_CLASSES else "id"], kind="stable")
+    return [{key: values[k] for key, values in columns.items()} for k in order]
 
 
 def _cells(matrix: np.ndarray) -> list[dict[str, Any]]:
