@@ -1,7 +1,8 @@
 from .files import FORMAT_VERSION, Checkpoint, read_checkpoint, write_atomically, write_checkpoint
 from .folder import RunFolder
+from .lazy_model import build_entry, describe_model
 from .settings import apply_overrides, default_config, flatten, merge_values, saved_config, to_plain
-from .trained import Trained, load_trained, require_device
+from .trained import Trained, load_trained, require_buildable
 from .weights import load_all_weights, load_matching_weights
 
 __all__ = [
@@ -10,14 +11,16 @@ __all__ = [
     "RunFolder",
     "Trained",
     "apply_overrides",
+    "build_entry",
     "default_config",
+    "describe_model",
     "flatten",
     "load_all_weights",
     "load_matching_weights",
     "load_trained",
     "merge_values",
     "read_checkpoint",
-    "require_device",
+    "require_buildable",
     "saved_config",
     "to_plain",
     "write_atomically",

@@ -55,7 +55,7 @@ class RunFolder:
     def newest(self) -> tuple[Path, Checkpoint] | None:
         """The whole checkpoint with the most steps, or None in a folder that has no checkpoints."""
         # The sort is stable, so among equals the final file comes first.
-        for path in reversed(sorted(self.checkpoints(), key=_steps_in)):
+        for path in sorted(self.checkpoints(), key=_steps_in)[::-1]:
             try:
                 return path, read_checkpoint(path)
             except DamagedCheckpoint as error:
@@ -81,7 +81,7 @@ class RunFolder:
                 path.unlink()
 
     def set_aside_after(self, steps: int) -> None:
-        """Move later and damaged checkpoints into a subfolder, so that the run can go back to `steps`."""
+        """Move later and damaged checkpoints to a subfolder, so that the run can go back."""
         later = [path for path in self.checkpoints() if _steps_in(path) > steps]
         if later:
             aside = Path(tempfile.mkdtemp(prefix=f"after-step-{steps}-", dir=self.path))

@@ -40,11 +40,7 @@ def saved_config(values: Mapping[str, Any]) -> CfgNode:
     """A checkpoint's config over today's defaults. Keys that a user's own code added are kept."""
     cfg = default_config()
     for key, value in flatten(values).items():
-        *groups, name = key.split(".")
-        node = cfg
-        for group in groups:
-            node = node.setdefault(group, CfgNode())
-        node[name] = value
+        _set_value(cfg, key, value)
     return cfg
 
 
@@ -60,7 +56,7 @@ def apply_overrides(cfg: CfgNode, opts: Sequence[Any]) -> None:
 
 def merge_values(cfg: CfgNode, values: Mapping[str, Any], source: str) -> None:
     """Set existing keys, converting each value to its key's type where nothing is lost."""
-    known = flatten(cfg)
+    known = flatten(cfg) | flatten(default_config())  # A key's default gives its type.
     for key, value in flatten(values).items():
         if key not in known:
             if any(name.startswith(f"{key}.") for name in known):
@@ -71,14 +67,19 @@ def merge_values(cfg: CfgNode, values: Mapping[str, Any], source: str) -> None:
             close = [name for name in known if name.endswith(f".{key.upper()}")] or close
             hint = f" Did you mean {close[0]}?" if close else ""
             raise UserError(f"Unknown config key {key} in {source}.{hint}")
-        *groups, name = key.split(".")
-        node = cfg
-        for group in groups:
-            node = node[group]
         try:
-            node[name] = _convert(value, known[key])
+            value = _convert(value, known[key])
         except ValueError as error:
             raise UserError(f"{key} in {source} must be {error}, not {value!r}.") from None
+        is_names = key in ("DATASETS.TRAIN", "DATASETS.TEST")  # A folder may be called 2024.
+        _set_value(cfg, key, tuple(map(str, value)) if is_names else value)
+
+
+def _set_value(cfg: CfgNode, key: str, value: Any) -> None:
+    *groups, name = key.split(".")
+    for group in groups:
+        cfg = cfg.setdefault(group, CfgNode())
+    cfg[name] = value
 
 
 def _convert(value: Any, current: Any) -> Any:

@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
+from detectron2.modeling import (
+    BACKBONE_REGISTRY,
+    META_ARCH_REGISTRY,
+    SEM_SEG_HEADS_REGISTRY,
+    build_model,
+)
 from torch import nn
 
-from .. import modeling  # noqa: F401 (registers the backbones and the head)
 from ..data import DataInfo
 from ..errors import UserError
 from ..hardware import best_device
@@ -38,13 +42,25 @@ def load_trained(
     cfg.MODEL.WEIGHTS = str(path)
     cfg.MODEL.DEVICE = str(device or best_device())
     apply_overrides(cfg, opts)
-    require_device(cfg.MODEL.DEVICE)
+    require_buildable(cfg)
     model = build_model(cfg)
     load_all_weights(model, checkpoint["model"], path)
     return Trained(model.eval(), DataInfo.from_dict(checkpoint["data"]), cfg)
 
 
-def require_device(name: str) -> None:
+def require_buildable(cfg: CfgNode) -> None:
+    """Refuse a model that this process lacks the parts or the device for."""
+    parts = [("META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE, META_ARCH_REGISTRY)]
+    if cfg.MODEL.META_ARCHITECTURE == "SemanticSegmentor":
+        parts.append(("BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, BACKBONE_REGISTRY))
+        parts.append(("SEM_SEG_HEAD.NAME", cfg.MODEL.SEM_SEG_HEAD.NAME, SEM_SEG_HEADS_REGISTRY))
+    for key, name, registry in parts:
+        if name not in registry:
+            raise UserError(
+                f"MODEL.{key} is {name!r}, which is not registered. Choose one of "
+                f"{', '.join(known for known, _ in registry)}, or import the code that adds it."
+            )
+    name = cfg.MODEL.DEVICE
     try:
         device = torch.device(name)
     except RuntimeError:

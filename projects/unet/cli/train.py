@@ -1,6 +1,7 @@
 """`unet train` and train_net.py."""
 
 import logging
+import os
 from argparse import Namespace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ..checkpoint import (
     saved_config,
     write_atomically,
 )
-from ..engine import UnetTrainer, launch, load_config
+from ..engine import UnetTrainer, from_lazy_config, launch, load_config, load_lazy_config
 from ..engine.config_file import find_config, is_run_config, merge_file
 from ..engine.logs import start_log
 from ..engine.ranks import on_main
@@ -28,21 +29,26 @@ def run(args: Namespace) -> int:
         raise UserError(
             "--minutes is the length of a training run, and --eval-only trains nothing."
         )
-    device = load_config(args.config_file, args.opts).MODEL.DEVICE
-    launch(
-        _run, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (args,), device
-    )
+    if _is_python(args):
+        _, cfg = _python_config(args)
+    elif args.machine_rank == 0 and os.environ.get("RANK", "0") == "0":
+        start_log()
+        cfg = _resolve_config(args)  # Before the processes join, since planning is one's work.
+    else:
+        cfg = load_config(args.config_file, args.opts)
+    group = args.num_gpus, args.num_machines, args.machine_rank, args.dist_url
+    launch(_run, *group, args=(args, cfg), device=cfg.MODEL.DEVICE)
     return 0
 
 
-def _run(args: Namespace) -> None:
-    start_log()
-    cfg = on_main(lambda: _resolve_config(args))
+def _run(args: Namespace, own_cfg: CfgNode) -> None:
+    trainer_class = _python_config(args)[0] if _is_python(args) else UnetTrainer
+    cfg = on_main(lambda: own_cfg)
     if args.eval_only:
-        UnetTrainer.evaluate(cfg)
+        trainer_class.evaluate(cfg)
         return
     resume = on_main(lambda: _should_resume(args, RunFolder(cfg.OUTPUT_DIR)))
-    trainer = UnetTrainer(cfg)
+    trainer = trainer_class(cfg)
     trainer.resume_or_load(resume)
     trainer.train()
 
@@ -51,7 +57,28 @@ def _should_resume(args: Namespace, folder: RunFolder) -> bool:
     """Weights named in a config file are a starting point, even for a job that always resumes."""
     if not args.resume:
         folder.require_unused()  # The trainer would say so too, but only after checking the data.
-    return args.resume and (bool(folder.checkpoints()) or "MODEL.WEIGHTS" in args.opts[::2])
+    named = any(word.startswith(("MODEL.WEIGHTS", "train.init_checkpoint=")) for word in args.opts)
+    return args.resume and (named or bool(folder.checkpoints()))
+
+
+def _is_python(args: Namespace) -> bool:
+    return args.config_file.endswith(".py")
+
+
+def _python_config(args: Namespace) -> tuple[type[UnetTrainer], CfgNode]:
+    if args.minutes:
+        raise UserError("--minutes writes a YAML plan, so it does not go with a Python config.")
+    trainer_class, cfg = from_lazy_config(load_lazy_config(args.config_file, args.opts))
+    if args.data:
+        _use_data(args, cfg, keep_test=any("datasets.test=" in word for word in args.opts))
+    return trainer_class, cfg
+
+
+def _use_data(args: Namespace, cfg: CfgNode, keep_test: bool = False) -> None:
+    if args.eval_only:  # The checkpoint knows what it was trained on.
+        cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (), (args.data,)
+    else:
+        cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (args.data,), cfg.DATASETS.TEST if keep_test else ()
 
 
 def _resolve_config(args: Namespace) -> CfgNode:
@@ -63,8 +90,10 @@ def _resolve_config(args: Namespace) -> CfgNode:
         if args.minutes or (args.data and not args.config_file and not args.eval_only):
             merge_file(cfg, _plan(args, given))
     if args.data:
-        cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (args.data,), ()
+        _use_data(args, cfg)
     apply_overrides(cfg, args.opts)
+    if cfg.MODEL.LAZY_MODEL and not args.eval_only:
+        raise UserError("This run was defined by a Python config: name it with --config-file.")
     return cfg
 
 

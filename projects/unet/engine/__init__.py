@@ -1,6 +1,17 @@
 from .config_file import load_config
 from .launch import launch
-from .solver import build_lr_scheduler, build_optimizer
+from .lazy import from_lazy_config, load_lazy_config
+from .solver import Schedule, build_lr_scheduler, build_optimizer, parameter_groups
 from .trainer import UnetTrainer
 
-__all__ = ["UnetTrainer", "build_lr_scheduler", "build_optimizer", "launch", "load_config"]
+__all__ = [
+    "Schedule",
+    "UnetTrainer",
+    "build_lr_scheduler",
+    "build_optimizer",
+    "from_lazy_config",
+    "launch",
+    "load_config",
+    "load_lazy_config",
+    "parameter_groups",
+]

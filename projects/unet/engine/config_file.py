@@ -13,7 +13,7 @@ from ..checkpoint import (
     apply_overrides,
     default_config,
     merge_values,
-    require_device,
+    require_buildable,
     write_atomically,
 )
 from ..errors import UserError
@@ -58,7 +58,7 @@ def find_config(name: str | Path, beside: Path = Path()) -> Path:
 
 def check_config(cfg: CfgNode) -> None:
     """Refuse what would otherwise fail late, or be ignored."""
-    require_device(cfg.MODEL.DEVICE)
+    require_buildable(cfg)
     for key, least in _AT_LEAST.items():
         if cfg.SOLVER[key] < least:
             raise UserError(f"SOLVER.{key} must be at least {least}, not {cfg.SOLVER[key]}.")
@@ -74,6 +74,7 @@ def write_run_config(cfg: CfgNode, folder: RunFolder) -> None:
     """Write config.yaml, with nothing left for the stock DefaultPredictor to get wrong."""
     cfg = cfg.clone()
     cfg.defrost()
+    cfg.pop("LAZY", None)
     cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST = test_size(cfg)
     cfg.MODEL.WEIGHTS = str(folder.final.absolute())
     if best_device() == cfg.MODEL.DEVICE:

@@ -67,6 +67,9 @@ def launch(
         return
     group = _Group(dist_url, num_gpus * num_machines, num_gpus, machine_rank * num_gpus, on_gpus)
     _check_devices(group, device)
+    if num_gpus == 1:
+        _run_in_group(0, group, main, args)
+        return
     with tempfile.TemporaryDirectory() as folder:
         if dist_url == "auto":
             group = replace(group, url=f"file://{folder}/group")

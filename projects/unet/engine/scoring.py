@@ -14,7 +14,8 @@ from detectron2.utils import comm
 from torch import nn
 
 from ..checkpoint import Checkpoint, RunFolder, read_checkpoint
-from ..data import Dataset
+from ..data import DataInfo, Dataset, prepare_data
+from ..data.sources import open_source, parse_name
 from ..errors import UserError
 from ..evaluation import evaluate_dataset
 from ..inference import Segmenter
@@ -69,6 +70,31 @@ def find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
             "MODEL.WEIGHTS is not set."
         )
     return newest
+
+
+def open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    """Read DATASETS.TEST as the model's own data was read, leaving out what it was trained on."""
+    ours = "format_version" in checkpoint
+    if cfg.DATASETS.TEST:
+        trained_on = cfg.DATASETS.TRAIN or (
+            checkpoint["config"]["DATASETS"]["TRAIN"] if ours else ()
+        )
+        cfg.DATASETS.TRAIN = tuple(filter(_is_here, trained_on))
+    if cfg.DATASETS.TRAIN or cfg.DATASETS.TEST:
+        prepare_data(cfg, DataInfo.from_dict(checkpoint["data"]) if ours else None)
+    if not cfg.DATASETS.TEST:
+        raise UserError("There is nothing to score: give --data, or set DATASETS.TEST.")
+
+
+def _is_here(name: str) -> bool:
+    try:
+        open_source(parse_name(name)[0])
+    except UserError:
+        logger.warning(
+            "The training data %s is not here, so its images cannot be kept out of the score.", name
+        )
+        return False
+    return True
 
 
 def open_evaluation_folder(output_dir: str) -> str:

@@ -12,7 +12,7 @@ from ..errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_MAY_DIFFER = ("MODEL.WEIGHTS", "OUTPUT_DIR", "SOLVER.RESTORE_OPTIMIZER")
+_MAY_DIFFER = ("MODEL.WEIGHTS", "MODEL.LAZY_MODEL", "OUTPUT_DIR", "SOLVER.RESTORE_OPTIMIZER")
 # Keys that change what a network computes without changing the shape of any weight.
 _SHAPELESS_KEYS = (
     "MODEL.PIXEL_MEAN",

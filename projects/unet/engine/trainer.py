@@ -20,10 +20,11 @@ from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, Tenso
 from torch import nn
 
 from ..checkpoint import RunFolder, load_all_weights
-from ..data import DataInfo, prepare_data, test_dataset
+from ..data import Data, DataInfo, prepare_data, test_dataset
 from ..errors import UserError
 from ..evaluation import UnetEvaluator
 from ..hardware import unused_gpu_notice
+from ..inference import Segmenter
 from ..loading import TrainLoader, build_train_loader
 from . import hooks, logs, scoring, solver
 from .checkpointer import RunCheckpointer
@@ -34,6 +35,7 @@ from .signals import StopRequest, handling_stops
 from .start import Start, find_start, require_same_network
 from .state import advance, current_lr
 from .step import TrainStep
+from .stock_loader import check_stock_loader
 
 logger = logging.getLogger(__name__)
 
@@ -58,8 +60,11 @@ class UnetTrainer(DefaultTrainer):
         if self._seed_is_fresh:
             cfg.SEED = on_main(lambda: secrets.randbelow(2**31))
         self.data = prepare_data(cfg)
+        _log_sizes(self.data)
         _seed(cfg.SEED)
         self.model = self.build_model(cfg)
+        if self.data.test:  # Bad TEST keys must not wait for the first evaluation.
+            Segmenter.from_config(cfg, self.model, self.data.info)
         self.optimizer = self.build_optimizer(cfg, self.model)
         self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
         self.steps, self.max_iter = 0, cfg.SOLVER.MAX_ITER
@@ -121,12 +126,15 @@ class UnetTrainer(DefaultTrainer):
         """Built late, since a resumed run brings its own seed."""
         _seed(self.cfg.SEED + comm.get_rank() + self.start_iter)
         loader = self.build_train_loader(self.cfg)
-        if self.start_iter and not isinstance(loader, TrainLoader):
-            # A stock loader cannot skip ahead, but it need not replay the run's first batches.
-            cfg = self.cfg.clone()
-            cfg.SEED += self.start_iter
-            return self.build_train_loader(cfg)
-        return loader
+        if isinstance(loader, TrainLoader):
+            return loader
+        check_stock_loader(loader, self.data.train_parts)
+        if not self.start_iter:
+            return loader
+        # A stock loader cannot skip ahead, but it need not replay the run's first batches.
+        cfg = self.cfg.clone()
+        cfg.SEED += self.start_iter
+        return self.build_train_loader(cfg)
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Claim OUTPUT_DIR. With `resume`, continue its run or that of MODEL.WEIGHTS.
@@ -236,7 +244,7 @@ class UnetTrainer(DefaultTrainer):
         self.read_clock()
 
     def read_clock(self) -> float:
-        """Agree on rank 0's time and on any rank's stop signal. Hosts talk; no GPU is waited for."""
+        """Agree on rank 0's time and on any rank's stop signal. This waits for no GPU."""
         readings = comm.all_gather((time.monotonic(), self._stop_request.number))
         self.now, self.stop_signal = readings[0][0], max(number for _, number in readings)
         return self.now
@@ -270,10 +278,7 @@ class UnetTrainer(DefaultTrainer):
         try:
             cfg = _prepared(cfg)
             path, checkpoint = on_main(lambda: scoring.find_model(cfg))
-            ours = "format_version" in checkpoint
-            prepare_data(cfg, DataInfo.from_dict(checkpoint["data"]) if ours else None)
-            if not cfg.DATASETS.TEST:
-                raise UserError("There is nothing to score: give --data, or set DATASETS.TEST.")
+            scoring.open_test_data(cfg, checkpoint)
             model = cls.build_model(cfg)
             load_all_weights(model, checkpoint["model"], path)
             require_same_network(cfg, checkpoint, path)
@@ -299,6 +304,14 @@ def _prepared(cfg: CfgNode) -> CfgNode:
     cfg = cfg.clone()
     cfg.defrost()
     return cfg
+
+
+def _log_sizes(data: Data) -> None:
+    count = sum(map(len, data.train_parts))
+    scored = ", ".join(f"{len(dataset)} of {dataset.name}" for dataset in data.test)
+    logger.info("Training on %d images; scoring %s", count, scored or "none (no DATASETS.TEST)")
+    if comm.get_world_size() > 1:
+        logger.info("%d processes share each batch", comm.get_world_size())
 
 
 def _seed(seed: int) -> None:

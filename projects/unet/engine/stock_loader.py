@@ -1,0 +1,35 @@
+"""A guard for loaders that a user builds from Detectron2's own parts."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from detectron2.data import DatasetMapper, MapDataset
+
+from ..data import Dataset
+from ..errors import UserError
+from ..loading import UnetDatasetMapper
+
+logger = logging.getLogger(__name__)
+
+
+def check_stock_loader(loader: Any, datasets: Sequence[Dataset]) -> None:
+    """The stock mapper takes a mask's brightness for its ids, and clips deep images to 8 bits."""
+    mapper = _find_mapper(loader)
+    for dataset in datasets:
+        plain = dataset.readable_by_stock_mapper and dataset.info.image.dtype == "uint8"
+        if plain or isinstance(mapper, UnetDatasetMapper):
+            continue
+        problem = f"{dataset.name} is not stored as 8-bit images with masks of plain class ids"
+        if type(mapper) is DatasetMapper:
+            raise UserError(
+                f"{problem}, so Detectron2's DatasetMapper would misread it. Give the loader "
+                "mapper=UnetDatasetMapper(cfg, augmentations=[...]), which takes the same list."
+            )
+        logger.warning("%s. Your loader must read it as UnetDatasetMapper does.", problem)
+
+
+def _find_mapper(loader: Any) -> Any:
+    while loader is not None and not isinstance(loader, MapDataset):
+        loader = getattr(loader, "dataset", None)
+    return None if loader is None else loader._map_func._obj
