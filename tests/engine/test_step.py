@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector
 from unet.engine.step import TrainStep
 from unet.engine.step_path import StepPath, choose_path
 
-FOLDED = {"channels_last": True, "padded_widths": True, "width_folding": True}
+FOLDED = {"channels_last": True, "padded_widths": True, "folding": True}
 
 
 class Unpack(nn.Module):
@@ -126,6 +126,21 @@ def test_gradients_are_clipped(kind):
     assert largest[kind].item() == pytest.approx(1e-4, rel=1e-2)
 
 
+@pytest.mark.parametrize("error", [1.0, 1.2, float("nan")])
+def test_compiled_code_is_used_only_if_it_agrees(error, monkeypatch):
+    def miscompile(part, dynamic):
+        if isinstance(part, Unpack):
+            return part
+        return lambda batch: ({"loss_sem_seg": part(batch)[0]["loss_sem_seg"] * error}, None)
+
+    monkeypatch.setattr(torch, "compile", miscompile)
+    steps = [make_step(make_model(), 0.1, path=StepPath(compiled=on)) for on in (True, False)]
+    for step in steps:
+        feed(step)
+    assert steps[0].path.compiled == (error == 1)
+    assert torch.equal(*(weights(step.model) for step in steps))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("optimizer", "path", "tolerance"),
@@ -140,7 +155,7 @@ def test_gradients_are_clipped(kind):
 def test_replayed_steps_follow_eager_steps_and_the_rate(optimizer, path, tolerance):
     changes, statistics, losses = [], [], []
     for way in (path, StepPath()):
-        model = make_model((16, 20), "cuda")
+        model = make_model((16, 20, 24), "cuda")
         before = parameters_to_vector(model.parameters()).detach()
         step = make_step(model, 0.0, optimizer, path=way)
         for iteration in range(12):
@@ -149,6 +164,7 @@ def test_replayed_steps_follow_eager_steps_and_the_rate(optimizer, path, toleran
         changes.append(parameters_to_vector(model.parameters()).detach() - before)
         statistics.append(torch.cat([b.flatten() for b in model.buffers() if b.dim() == 1]))
         losses.append(step.read()["total_loss"])
+        assert step.path == way
     assert relative_error(*changes) < tolerance
     assert relative_error(*statistics) < tolerance
     assert losses[0] == pytest.approx(losses[1], rel=tolerance / 10)

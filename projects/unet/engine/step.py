@@ -1,3 +1,5 @@
+import dataclasses
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +14,13 @@ from ..hardware import keep_freed_memory
 from ..modeling import mean_iou
 from ..modeling.segmentor import is_unet
 from ..modeling.tuned import tuned_for_training
+from .agreement import agree
 from .average import WeightAverage
 from .graph import Batch, GpuRunner
 from .step_losses import BatchLosses
 from .step_path import StepPath, choose_path
+
+logger = logging.getLogger(__name__)
 
 
 class TrainStep:
@@ -86,12 +91,11 @@ class TrainStep:
 
         network = self.model.train()
         if path.padded_widths:
-            network = tuned_for_training(network, path.width_folding)
+            network = tuned_for_training(network, path.folding)
         self._losses: nn.Module = BatchLosses(network, path.dtype)
         self._augment_batch: Any = self._augment
         if path.compiled:
-            self._losses.compile(dynamic=False)
-            self._augment_batch = torch.compile(self._augment, dynamic=False)
+            self._compile(batch)
         if comm.get_world_size() > 1:
             self._losses = DistributedDataParallel(
                 self._losses,
@@ -101,6 +105,18 @@ class TrainStep:
         if on_gpu and isinstance(batch, dict):
             return GpuRunner(self._step, self.optimizer, path.cuda_graph)
         return self._step
+
+    def _compile(self, host_batch: Any) -> None:
+        """Use the compiled code only if it agrees with the code it came from, on a real batch."""
+        assert self.path is not None
+        batch = {key: value.to(self.device) for key, value in host_batch.items()}
+        plain = self._augment_batch, self._losses
+        compiled: Any = [torch.compile(part, dynamic=False) for part in plain]
+        if agree(self.model, batch, plain, compiled):
+            self._augment_batch, self._losses = compiled
+        else:
+            logger.warning("The compiled step gives other gradients here, so it is not used.")
+            self.path = dataclasses.replace(self.path, compiled=False)
 
     def _step(self, batch: Any) -> None:
         assert self.path is not None

@@ -11,7 +11,7 @@ from ..hardware import fast_dtype
 from ..modeling.segmentor import is_unet
 
 # A cold compile pays for itself once a run computes about this many feature values.
-_VALUES_WORTH_COMPILING = 5e11
+_VALUES_WORTH_COMPILING = 4e11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +21,7 @@ class StepPath:
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
     padded_widths: bool = False
-    width_folding: bool = False
+    folding: bool = False
     compiled: bool = False
     cuda_graph: bool = False
 
@@ -45,7 +45,7 @@ def choose_path(
         dtype=fast_dtype(device),
         channels_last=True,
         padded_widths=unet,
-        width_folding=unet and on_gpu,
+        folding=unet and on_gpu,
         compiled=static and values >= _VALUES_WORTH_COMPILING and _can_compile(device),
         cuda_graph=static and fused and comm.get_world_size() == 1,
     )

@@ -1,51 +1,50 @@
 """Inference layers with prepared weights, in which convolution, sum and ReLU are one kernel."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .blocks import ConvUnit
-from .folding import fold_factor, fold_weight, pad_channels, pad_dim, padded_weights, regroup
-from .tuned import padded_transposed
+from .blocks import Block, ConvUnit, Standardize
+from .folding import (
+    Folded,
+    Image,
+    as_plain,
+    block_inputs,
+    clear_outside,
+    folded_weights,
+    pad_dim,
+    padded_weights,
+)
+from .tuned import TunedConv, TunedUp, cell_bias, foldable_blocks, with_layers
 
 
-class FusedConv(nn.Module):
-    """A `ConvUnit` without a norm. Its inputs are convolved one by one, and never concatenated."""
+class _Kernel:
+    """activation(bias + the sum of one convolution for each input). Nothing is concatenated."""
 
-    def __init__(self, unit: ConvUnit, dtype: torch.dtype, fold: bool) -> None:
-        super().__init__()
-        self.weights = [w.detach().to(dtype) for w in padded_weights(unit.weight, unit.in_widths)]
-        self.bias = pad_dim(unit.bias.detach(), 0, len(self.weights[0])).to(dtype)
-        self.padding, self.activation, self.fold = list(unit.padding), unit.activation, fold
-        self._folded: dict[int, tuple[list[Tensor], Tensor]] = {}
+    def __init__(
+        self,
+        weights: Sequence[Tensor],
+        bias: Tensor,
+        padding: int,
+        activation: nn.Module | None,
+        dtype: torch.dtype,
+    ) -> None:
+        self.weights = [w.to(dtype).contiguous(memory_format=torch.channels_last) for w in weights]
+        self.bias, self.padding, self.activation = bias.to(dtype), [padding] * 2, activation
 
-    def forward(self, *parts: Tensor) -> Tensor:
-        columns = parts[0].shape[3]
-        factor = fold_factor(self.weights[0].shape[1], len(self.bias), columns) if self.fold else 1
-        if factor not in self._folded:
-            folded = [fold_weight(weight, factor) for weight in self.weights]
-            self._folded[factor] = folded, self.bias.repeat(factor)
-        weights, bias = self._folded[factor]
-        *first, last = (
-            regroup(pad_channels(x.to(bias.dtype), weight.shape[1]), columns // factor)
-            for x, weight in zip(parts, self.weights, strict=True)
-        )
-        partial = F.conv2d(first[0], weights[0], padding=self.padding) if first else None
-        return regroup(self._finish(last, weights[-1], bias, partial), columns)
-
-    def _finish(self, x: Tensor, weight: Tensor, bias: Tensor, partial: Tensor | None) -> Tensor:
-        """activation(convolution of x + bias + partial)"""
-        ones = [1, 1]
-        if isinstance(self.activation, nn.ReLU) and x.is_cuda:
+    def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
+        x, *others = (part.to(self.bias.dtype) for part in inputs)
+        weight, bias, ones = self.weights[0], self.bias, [1, 1]
+        partial = F.conv2d(others[0], self.weights[1], padding=self.padding) if others else None
+        relu = isinstance(self.activation, nn.ReLU)
+        if relu and x.is_cuda:
             geometry = (ones, self.padding, ones, 1)
             if partial is None:
                 return torch.cudnn_convolution_relu(x, weight, bias, *geometry)
             return torch.cudnn_convolution_add_relu(x, weight, partial, 1, bias, *geometry)
-        if (
-            isinstance(self.activation, nn.ReLU)
-            and x.is_cpu
-            and torch.backends.mkldnn.is_available()
-        ):
+        if relu and x.is_cpu and torch.backends.mkldnn.is_available():
             operands = (weight, bias, self.padding, ones, ones, 1)
             if partial is None:
                 return torch.ops.mkldnn._convolution_pointwise(x, *operands, "relu", [], "")
@@ -58,19 +57,88 @@ class FusedConv(nn.Module):
         return x if self.activation is None else self.activation(x)
 
 
-class FusedUp(nn.Module):
-    def __init__(self, layer: nn.ConvTranspose2d, dtype: torch.dtype) -> None:
+def _folded_kernel(
+    unit: ConvUnit, up: nn.ConvTranspose2d | None, padding: int, dtype: torch.dtype
+) -> _Kernel:
+    weights = folded_weights(unit, up)
+    return _Kernel(weights, cell_bias(unit, len(weights[0])), padding, unit.activation, dtype)
+
+
+class FusedConv(nn.Module):
+    def __init__(self, unit: ConvUnit, dtype: torch.dtype) -> None:
         super().__init__()
-        self.weight, self.bias = (x.detach().to(dtype) for x in padded_transposed(layer))
+        weights = padded_weights(unit.weight, unit.in_widths)
+        bias = pad_dim(unit.bias, 0, len(weights[0]))
+        self.plain = _Kernel(weights, bias, unit.padding[0], unit.activation, dtype)
+        pointwise = unit.kernel_size == (1, 1) and len(weights) == 1
+        self.folded = _folded_kernel(unit, None, 0, dtype) if pointwise else None
+
+    def forward(self, *parts: Image) -> Tensor:
+        if self.folded and isinstance(parts[0], Folded):
+            return Folded(self.folded([parts[0].cells]), parts[0].crop).unfold()
+        weights = self.plain.weights
+        return self.plain([as_plain(x, w.shape[1]) for x, w in zip(parts, weights, strict=True)])
+
+
+class FusedFoldedBlock(nn.Module):
+    def __init__(self, block: Block, up: nn.ConvTranspose2d | None, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.merged_up = up is not None
+        self.first = _folded_kernel(block.conv1, up, 1, dtype)
+        self.second = _folded_kernel(block.conv2, None, 0, dtype)
+
+    def forward(self, *parts: Image) -> Folded:
+        shifted = self.first(block_inputs(parts, self.first.weights, self.merged_up))
+        return Folded(self.second([clear_outside(shifted)]))
+
+
+class FusedStandardize(nn.Module):
+    """Both scalings of the input and the cast, in one pass over pixels of any type."""
+
+    def __init__(self, unet: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        own = unet.backbone.standardize
+        self.scale = (1 / (unet.pixel_std * own.std)).flatten()
+        self.shift = -(unet.pixel_mean + own.mean * unet.pixel_std).flatten() * self.scale
+        self.dtype = dtype
 
     def forward(self, x: Tensor) -> Tensor:
-        x = pad_channels(x.to(self.weight.dtype), len(self.weight))
-        return F.conv_transpose2d(x, self.weight, self.bias, stride=2)
+        pixels = x.permute(0, 2, 3, 1)
+        rows, columns = (
+            pixels.flatten(2),
+            pixels.shape[2],
+        )  # Whole rows vectorise; 3 channels don't.
+        scaled = torch.empty(rows.shape, dtype=self.dtype, device=x.device)
+        torch.addcmul(self.shift.repeat(columns), rows, self.scale.repeat(columns), out=scaled)
+        return scaled.view(pixels.shape).permute(0, 3, 1, 2)
 
 
-class PairwisePool(nn.Module):
+class FusedPool(nn.Module):
     """2x2 max-pooling that, unlike PyTorch's, does not also write where each maximum was."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Image) -> Tensor:
+        if isinstance(x, Folded):
+            return x.pool()
         rows = torch.maximum(x[:, :, 0::2], x[:, :, 1::2])
         return torch.maximum(rows[..., 0::2], rows[..., 1::2])
+
+
+def fused_for_inference(unet: nn.Module, dtype: torch.dtype, fold: bool) -> nn.Module:
+    """From a model whose BatchNorm is folded. Its backbone takes raw pixels of any type."""
+    blocks = foldable_blocks(unet.backbone) if fold else {}
+    folded = {block: up for block, up in blocks.items() if block.conv1.norm is None}
+
+    def replace(layer: nn.Module) -> nn.Module | None:
+        if layer is unet.backbone.encoder:
+            return layer
+        if layer in folded:
+            return FusedFoldedBlock(layer, folded[layer], dtype)
+        if isinstance(layer, nn.ConvTranspose2d):
+            return nn.Identity() if layer in folded.values() else TunedUp(layer)
+        if isinstance(layer, ConvUnit):
+            return FusedConv(layer, dtype) if layer.norm is None else TunedConv(layer)
+        if isinstance(layer, Standardize):
+            return FusedStandardize(unet, dtype)
+        return FusedPool() if isinstance(layer, nn.MaxPool2d) else None
+
+    return with_layers(unet, replace)

@@ -7,11 +7,10 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ..hardware import fast_dtype, keep_freed_memory
-from .blocks import BilinearUp, ConvUnit
-from .fused import FusedConv, FusedUp, PairwisePool
+from .blocks import BilinearUp
+from .fused import fused_for_inference
 from .head import UnetSemSegHead
-from .segmentor import dense_logits, is_unet
-from .tuned import TunedConv, with_layers
+from .segmentor import dense_logits, head_logits, is_unet
 
 
 @torch.no_grad()
@@ -50,8 +49,10 @@ class InferenceNetwork:
         if not eager:
             keep_freed_memory()
             self._model.to(memory_format=torch.channels_last)
-            if is_unet(model):
-                self._model = _fused(self._model, self.dtype, on_gpu if fold is None else fold)
+        self._fused = is_unet(model) and not eager
+        if self._fused:
+            fold = on_gpu if fold is None else fold
+            self._model = fused_for_inference(self._model, self.dtype, fold)
         self.num_classes = _class_count(model)
         shapes = model.backbone.output_shape().values()
         values = sum(shape.channels / shape.stride**2 for shape in shapes)
@@ -63,24 +64,14 @@ class InferenceNetwork:
     def __call__(self, pixels: Tensor) -> Tensor:
         """Raw pixels N,H,W,C to logits N,K,H,W."""
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            return dense_logits(self._model, pixels.permute(0, 3, 1, 2).float())
+            images = pixels.permute(0, 3, 1, 2)
+            if self._fused:
+                return head_logits(self._model, images)
+            return dense_logits(self._model, images.float())
 
     def labels(self, pixels: Tensor) -> Tensor:
         """Raw pixels N,H,W,C to class ids N,H,W."""
         return self(pixels).argmax(1).to(torch.uint8 if self.num_classes <= 256 else torch.int16)
-
-
-def _fused(unet: nn.Module, dtype: torch.dtype, fold: bool) -> nn.Module:
-    def replace(layer: nn.Module) -> nn.Module | None:
-        if layer is unet.backbone.encoder:
-            return layer
-        if isinstance(layer, ConvUnit):
-            return FusedConv(layer, dtype, fold) if layer.norm is None else TunedConv(layer, fold)
-        if isinstance(layer, nn.ConvTranspose2d):
-            return FusedUp(layer, dtype)
-        return PairwisePool() if isinstance(layer, nn.MaxPool2d) else None
-
-    return with_layers(unet, replace)
 
 
 def _class_count(model: nn.Module) -> int:

@@ -1,63 +1,97 @@
-"""Layers that train the plain layers' parameters, with padded widths and width folding."""
+"""Layers that train the plain layers' parameters, with padded widths and folding."""
 
 import copy
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .blocks import ConvUnit, concatenate
+from .blocks import Block, ConvUnit, concatenate
 from .folding import (
-    fold_factor,
-    fold_weight,
-    pad_channels,
+    Folded,
+    Image,
+    as_cells,
+    as_plain,
+    block_inputs,
+    folded_weights,
     pad_dim,
+    padded_transposed,
     padded_weights,
-    padded_width,
-    regroup,
 )
+
+# Wider blocks fill the hardware as they are, and coarser levels are too small to matter.
+_FOLDED_WIDTH, _FOLDED_LEVELS = 32, 2
+
+
+def _convolve(
+    parts: list[Tensor], weights: list[Tensor], bias: Tensor | None, padding: int
+) -> Tensor:
+    weight = concatenate(weights).contiguous(memory_format=torch.channels_last)
+    return F.conv2d(concatenate(parts), weight, bias, padding=padding)
+
+
+def cell_bias(unit: ConvUnit, width: int) -> Tensor | None:
+    return None if unit.bias is None else pad_dim(unit.bias, 0, width // 4).repeat(4)
+
+
+def _norm_and_activation(unit: ConvUnit, x: Tensor) -> Tensor:
+    """Of N,C,H,W at a padded width."""
+    norm, width, true_width = unit.norm, x.shape[1], unit.out_channels
+    if norm is not None and width == true_width:
+        x = norm(x)
+    elif type(norm) is nn.BatchNorm2d:
+        mean, variance, scale, shift = (
+            pad_dim(vector, 0, width)
+            for vector in (norm.running_mean, norm.running_var, norm.weight, norm.bias)
+        )
+        x = F.batch_norm(x, mean, variance, scale, shift, norm.training, norm.momentum, norm.eps)
+        if norm.training:
+            norm.running_mean.copy_(mean[:true_width])
+            norm.running_var.copy_(variance[:true_width])
+            norm.num_batches_tracked.add_(1)
+    elif norm is not None:
+        x = as_plain(norm(x[:, :true_width]), width)
+    return x if unit.activation is None else unit.activation(x)
 
 
 class TunedConv(nn.Module):
-    def __init__(self, unit: ConvUnit, fold: bool) -> None:
+    def __init__(self, unit: ConvUnit) -> None:
         super().__init__()
-        self.unit, self.fold = unit, fold
+        self.unit = unit
 
-    def forward(self, *parts: Tensor) -> Tensor:
+    def forward(self, *parts: Image) -> Tensor:
         unit = self.unit
+        if len(parts) == 1 and isinstance(parts[0], Folded) and unit.kernel_size == (1, 1):
+            weights = folded_weights(unit)
+            cells = _convolve([parts[0].cells], weights, cell_bias(unit, len(weights[0])), 0)
+            return _norm_and_activation(unit, Folded(cells, parts[0].crop).unfold())
         weights = padded_weights(unit.weight, unit.in_widths)
-        padded = [pad_channels(x, w.shape[1]) for x, w in zip(parts, weights, strict=True)]
-        x = self._convolve(concatenate(padded), concatenate(weights), unit.bias)
-        if unit.norm is not None:
-            x = _padded_norm(unit.norm, x, unit.out_channels)
-        return x if unit.activation is None else unit.activation(x)
-
-    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        columns = x.shape[3]
-        factor = fold_factor(x.shape[1], len(weight), columns) if self.fold else 1
-        if bias is not None:
-            bias = pad_dim(bias, 0, len(weight)).repeat(factor)
-        x = regroup(x, columns // factor)
-        x = F.conv2d(x, fold_weight(weight, factor), bias, padding=self.unit.padding)
-        return regroup(x, columns)
+        inputs = [as_plain(x, weight.shape[1]) for x, weight in zip(parts, weights, strict=True)]
+        bias = None if unit.bias is None else pad_dim(unit.bias, 0, len(weights[0]))
+        return _norm_and_activation(unit, _convolve(inputs, weights, bias, unit.padding[0]))
 
 
-def _padded_norm(norm: nn.Module, x: Tensor, true_width: int) -> Tensor:
-    width = x.shape[1]
-    if type(norm) is not nn.BatchNorm2d:
-        return pad_channels(norm(x[:, :true_width]), width)
-    if width == true_width:
-        return norm(x)
-    mean, variance, scale, shift = (
-        pad_dim(vector, 0, width)
-        for vector in (norm.running_mean, norm.running_var, norm.weight, norm.bias)
-    )
-    x = F.batch_norm(x, mean, variance, scale, shift, norm.training, norm.momentum, norm.eps)
-    if norm.training:
-        norm.running_mean.copy_(mean[:true_width])
-        norm.running_var.copy_(variance[:true_width])
-        norm.num_batches_tracked.add_(1)
-    return x
+class FoldedBlock(nn.Module):
+    """A block over cells, which also does the work of the transposed convolution before it."""
+
+    def __init__(self, block: Block, up: nn.ConvTranspose2d | None) -> None:
+        super().__init__()
+        self.conv1, self.conv2, self.up = block.conv1, block.conv2, up
+
+    def forward(self, *parts: Image) -> Folded:
+        weights = folded_weights(self.conv1, self.up)
+        width = len(weights[0])
+        inputs = block_inputs(parts, weights, self.up is not None)
+        shifted = _convolve(inputs, weights, cell_bias(self.conv1, width), padding=1)
+        # The norm must not count the ring of pixels that lie outside the image.
+        inside = as_plain(Folded(shifted)[..., 1:-1, 1:-1], width // 4)
+        shifted = as_cells(F.pad(_norm_and_activation(self.conv1, inside), (1, 1, 1, 1)), width)
+        cells = _convolve([shifted], folded_weights(self.conv2), cell_bias(self.conv2, width), 0)
+        # A norm does not care where a pixel lies, so each cell can stand as a row of four.
+        rows = Folded(cells).pixels().flatten(2, 4).permute(0, 3, 1, 2)
+        rows = _norm_and_activation(self.conv2, rows).permute(0, 2, 3, 1)
+        return Folded(rows.unflatten(2, (-1, 4)).flatten(3).permute(0, 3, 1, 2))
 
 
 class TunedUp(nn.Module):
@@ -65,16 +99,30 @@ class TunedUp(nn.Module):
         super().__init__()
         self.layer = layer
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Image) -> Tensor:
         weight, bias = padded_transposed(self.layer)
-        x = pad_channels(x, len(weight))
-        return F.conv_transpose2d(x, weight, bias, stride=2)
+        weight = weight.contiguous(memory_format=torch.channels_last)
+        return F.conv_transpose2d(as_plain(x, len(weight)), weight, bias, stride=2)
 
 
-def padded_transposed(layer: nn.ConvTranspose2d) -> tuple[Tensor, Tensor]:
-    """The weight I,O,2,2 in channels_last and the bias, at padded widths."""
-    (weight,) = padded_weights(layer.weight, [layer.out_channels])
-    return fold_weight(weight, 1), pad_dim(layer.bias, 0, padded_width(layer.out_channels))
+class TunedPool(nn.Module):
+    def forward(self, x: Image) -> Tensor:
+        return x.pool() if isinstance(x, Folded) else F.max_pool2d(x, 2)
+
+
+def foldable_blocks(backbone: nn.Module) -> dict[Block, nn.ConvTranspose2d | None]:
+    """The blocks that gain from folding, each with the transposed convolution that feeds it."""
+    bottom = backbone.stride.bit_length() - 1  # Its size may be odd.
+    candidates = [(level, block, None) for level, block in enumerate(backbone.down)]
+    for steps, (block, up) in enumerate(zip(backbone.merge, backbone.up, strict=True), 1):
+        candidates.append((bottom - steps, block, up))
+    return {
+        block: up if isinstance(up, nn.ConvTranspose2d) else None
+        for level, block, up in candidates
+        if level < min(_FOLDED_LEVELS, bottom)
+        and block.conv1.out_channels <= _FOLDED_WIDTH
+        and block.shortcut is None
+    }
 
 
 def with_layers(module: nn.Module, replace: Callable[[nn.Module], nn.Module | None]) -> nn.Module:
@@ -92,13 +140,18 @@ def with_layers(module: nn.Module, replace: Callable[[nn.Module], nn.Module | No
 
 
 def tuned_for_training(unet: nn.Module, fold: bool) -> nn.Module:
-    """The same network on the same parameters. Its features have zero channels appended."""
+    """The same network on the same parameters. Only its head can read its features."""
+    folded = foldable_blocks(unet.backbone) if fold else {}
 
     def replace(layer: nn.Module) -> nn.Module | None:
         if layer is unet.backbone.encoder:
             return layer
+        if layer in folded:
+            return FoldedBlock(layer, folded[layer])
+        if isinstance(layer, nn.ConvTranspose2d):
+            return nn.Identity() if layer in folded.values() else TunedUp(layer)
         if isinstance(layer, ConvUnit):
-            return TunedConv(layer, fold)
-        return TunedUp(layer) if isinstance(layer, nn.ConvTranspose2d) else None
+            return TunedConv(layer)
+        return TunedPool() if isinstance(layer, nn.MaxPool2d) else None
 
     return with_layers(unet, replace)
