@@ -9,7 +9,7 @@ import rattler
 import yaml
 
 
-async def create(prefix: str) -> None:
+async def create(prefix: Path) -> None:
     wanted = yaml.safe_load((Path(__file__).parents[1] / "environment.yml").read_text())
     machine = rattler.VirtualPackage.detect()
     has_gpu = any(package.into_generic().name.normalized == "__cuda" for package in machine)
@@ -27,4 +27,5 @@ async def create(prefix: str) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(create(sys.argv[1]))
+    # Packages have the prefix written into them, so a relative one works from one folder only.
+    asyncio.run(create(Path(sys.argv[1]).resolve()))
