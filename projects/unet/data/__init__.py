@@ -1,7 +1,7 @@
 from .dataset import Dataset
 from .images import IMAGE_SUFFIXES, ImageSpec, conform_image, list_images, read_image
 from .info import DataInfo
-from .inspection import Data
+from .inspection import Data, Inspection
 from .opening import open_data, opened_dataset, prepare_data, test_dataset, train_dataset
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "DataInfo",
     "Dataset",
     "ImageSpec",
+    "Inspection",
     "conform_image",
     "list_images",
     "open_data",

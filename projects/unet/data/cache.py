@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 ABSENT = -1  # The offset of what did not fit
-_FORMAT = 1  # Raise this when decoding changes.
+_FORMAT = 3  # Raise this when decoding changes.
 _STEP = 2**28  # Room is claimed in steps, so that concurrent builders see each other's claims.
 _LEFT_FREE = 2**30  # For checkpoints on the same disk
 _ALIGN = 64
@@ -134,8 +134,8 @@ class Cache:
             blob = Blob(path)
             if writer.missing:
                 logger.warning(
-                    f"{writer.missing / 1e6:,.0f} MB do not fit in {self.folder}, and will be decoded "
-                    "when needed. See DATALOADER.CACHE_DIR and CACHE_GB."
+                    f"{writer.missing / 1e6:,.1f} MB do not fit in {self.folder}, and will be "
+                    "decoded when needed. See DATALOADER.CACHE_DIR and CACHE_GB."
                 )
             if writer.keep and writer.file:
                 state = np.array([path.name, str(writer.size), str(writer.missing)])
@@ -143,6 +143,8 @@ class Cache:
                 job = writer.file, key, {**arrays, "state": state}, lock
                 threading.Thread(target=self._publish, args=job, name="unet-cache").start()
                 handed_over = True
+            elif writer.file:
+                writer.file.close()
             return arrays, blob
         finally:
             if not handed_over:
@@ -151,7 +153,7 @@ class Cache:
                 _unlock(lock)
 
     def make_room(self, needed: int) -> int:
-        """Evict unused entries, oldest first, until `needed` bytes fit. Returns the room there is."""
+        """Evict unused entries, oldest first, until `needed` bytes fit. Returns the room."""
         room = self._room()
         if room < needed <= self.budget:
             for path, _ in sorted(self._files("*.bin"), key=lambda entry: entry[1].st_mtime):

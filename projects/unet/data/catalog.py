@@ -38,10 +38,11 @@ def list_registered(name: str) -> Listing:
         metadata.pop(key, None)
     names = [str(label) for label in metadata.get("stuff_classes", [])]
     colors = (parse_color([int(part) for part in c]) for c in metadata.get("stuff_colors", []))
+    ignore = int(metadata.get("ignore_label", 255))
     legend = Legend(
         names=names,
         colors={label: color for label, color in zip(names, colors, strict=False) if color},
-        ignore_value=int(metadata["ignore_label"]) if "ignore_label" in metadata else None,
+        ignore_value=None if ignore == 255 else ignore,
     )
     listing = Listing("DatasetCatalog", legend=legend)
     try:

@@ -38,6 +38,10 @@ class Census:
         zero, one, white = (set(self._owners[self._values == v].tolist()) for v in (0, 1, 255))
         return bool(one and zero & white and not one & white)
 
+    @property
+    def like_photographs(self) -> bool:
+        return len(self.values) > 64 and self._solid.sum() < 0.25 * self._pixels.sum()
+
     @functools.cached_property
     def stray_colors(self) -> set[int]:
         """The colours that fill no patch anywhere, if most are such: blends along soft edges."""
@@ -76,6 +80,10 @@ class Census:
         between = (levels >= 16) & (levels < 240)
         edge_pixels = self._pixels[between].sum()
         on_both_sides = len(self.values) > 4 and len(np.unique(levels[between] >= 128)) == 2
+        # JPEG leaves no flat patch in a small grey region, but its ringing never gets this far.
+        greys = self._pixels[(levels >= 56) & (levels < 200)].sum()
+        if self.lossy_files and greys > 0.15 * self._pixels[levels >= 56].sum():
+            return False
         return bool(
             levels.max() >= 240
             and (on_both_sides or self.lossy_files)

@@ -1,16 +1,19 @@
-"""Settles the classes, for a new model or a saved one, and says how labels are read."""
+"""Completes the classes of a new model, reads data into a saved one's, and puts it in words."""
 
 from dataclasses import replace
 
 from ..errors import UserError
-from .encoding import Classes, Decision, hex_color
+from .decision import Classes, Decision
+from .encoding import decide
 from .info import (
     UNKNOWN,
+    USUAL_VOID,
     VOID,
     Color,
     DataInfo,
     LabelReading,
     default_color,
+    hex_color,
     pack_color,
     plain_name,
     unpack_color,
@@ -22,7 +25,7 @@ from .problems import some
 def choose_ignore_value(decision: Decision, classes: Classes) -> int:
     """The value of void in the loaded masks: the config's, if it agrees with the data."""
     value, count = decision.ignore_value, len(classes.names)
-    if value in (255, 65535) or value < 0:
+    if value in USUAL_VOID or value < 0:
         return 255 if count <= 255 and value != 65535 else 65535
     legend, table = decision.legend, classes.reading.table
     declared = decision.void_keys(classes.reading.kind)
@@ -50,65 +53,81 @@ def choose_colors(decision: Decision, classes: Classes) -> list[Color]:
 
 
 def adopt_reading(decision: Decision, info: DataInfo) -> LabelReading:
-    """How to read other data into the classes of `info`: the same way, or else by class name."""
-    saved, kinds, legend = info.reading, decision.census.kinds, decision.legend
-    same_form = (Kind.NAMES in kinds) == (saved.kind == "names")
-    names_its_own = bool(legend.names) and saved.named and legend.digest() != saved.legend
-    if same_form and not names_its_own:
-        if Kind.COLOR in kinds and saved.kind != "color":
-            colors = {pack_color(color): i for i, color in enumerate(info.class_colors)}
-            return LabelReading("color", colors)
-        if legend and legend.digest() != saved.legend and saved.kind in ("index", "color"):
-            _refuse_contradiction(decision, saved)
-        return saved if saved.table else _plain_reading(info)
-    if not legend.names and Kind.NAMES not in kinds:
+    """How to read data into the classes of `info`: the same way, unless it declares its own."""
+    saved, legend = info.reading, decision.legend
+    are_shapes = Kind.NAMES in decision.census.kinds
+    is_new = bool(legend) and legend.digest() != saved.legend
+    by_name = saved.named and (is_new and bool(legend.names) or are_shapes)
+    if are_shapes == (saved.kind == "names"):
+        declares_own = is_new and (legend.keys or legend.encoding or (by_name and legend.names))
+        if not declares_own:
+            return _same_reading(decision, info, is_new)
+    elif not are_shapes and not legend.names:
         raise UserError(
-            f"The model's classes were read from shapes, so masks need `classes:` in {decision.where}"
+            f"The model learnt from shapes, so masks need `classes:` in {decision.where}"
         )
 
-    own = replace(decision, num_classes=0).decide()
-    ids = {plain_name(name): class_id for class_id, name in enumerate(info.class_names)}
-    moved = {VOID: VOID} | {i: ids.get(plain_name(n), UNKNOWN) for i, n in enumerate(own.names)}
-    return replace(own.reading, table={key: moved[i] for key, i in own.reading.table.items()})
+    own = decide(replace(decision, num_classes=0))
+    if by_name:
+        ids = {plain_name(name): class_id for class_id, name in enumerate(info.class_names)}
+        moved = {i: ids.get(plain_name(name), UNKNOWN) for i, name in enumerate(own.names)}
+    elif len(own.names) == info.num_classes and not are_shapes:
+        moved = {i: i for i in range(info.num_classes)}
+    else:
+        raise UserError(
+            f"{decision.where}: the classes here ({some(own.names)}) cannot be matched with the "
+            f"model's ({some(info.class_names)})"
+        )
+    table = {key: moved.get(i, i) for key, i in own.reading.table.items()}
+    return replace(own.reading, table=table, background=moved.get(own.reading.background, VOID))
 
 
-def _plain_reading(info: DataInfo) -> LabelReading:
-    return LabelReading(
-        "index", {i: i for i in range(info.num_classes)} | {info.ignore_value: VOID}
-    )
+def _same_reading(decision: Decision, info: DataInfo, is_new: bool) -> LabelReading:
+    saved = info.reading
+    if not saved.table:  # A DataInfo that was not made from data
+        ids = {i: i for i in range(info.num_classes)}
+        saved = replace(saved, table=ids | {info.ignore_value: VOID})
+    if Kind.COLOR in decision.census.kinds and saved.kind in ("index", "binary"):
+        colors = {pack_color(color): i for i, color in enumerate(info.class_colors)}
+        saved = LabelReading("color", colors, background=saved.background)
+    if not is_new or saved.threshold:
+        return saved
+    void = decision.void_keys(saved.kind)
+    if classes := [key for key in void if saved.table.get(key, VOID) != VOID]:
+        raise UserError(f"{decision.where}: `void` names {some(classes)}, a class of the model")
+    other = VOID if "other" in decision.legend.void else saved.other
+    return replace(saved, table=saved.table | dict.fromkeys(void, VOID), other=other)
 
 
-def _refuse_contradiction(decision: Decision, saved: LabelReading) -> None:
-    declared = dict.fromkeys(decision.void_keys(saved.kind), VOID)
-    if decision.legend.keys:
-        declared = decision.declared(saved.kind)
-    if differing := [
-        key for key, meaning in declared.items() if saved.table.get(key, meaning) != meaning
-    ]:
-        raise UserError(f"{decision.where}: reads {some(differing)} otherwise than the model did")
+def refuse_white_as_void(decision: Decision, reading: LabelReading) -> None:
+    """Masks of 0 and 255 would be all background and void to a model of ids, and score 100."""
+    values = decision.census.values
+    if values == [0, 255] and reading.kind == "index" and reading.table.get(255) == VOID:
+        decision.ask(
+            f"{decision.census.file_with(255)}: the masks hold only 0 and 255, and the model "
+            "reads 255 as void",
+            ("classes: {FIRST: 0, SECOND: 255}", "with the model's class names"),
+        )
 
 
 def describe(reading: LabelReading, names: list[str]) -> str:
     """The reading in one line."""
     edges = f"soft edges thresholded at half ({reading.threshold})"
-    if reading.kind == "binary":
-        return (
-            f"black and white masks, {edges}: {names[reading.table[0]]}, {names[reading.table[1]]}"
-        )
     title = {
         "index": "mask values",
         "color": "mask colours",
         "names": "shapes by label",
+        "binary": f"black (0) and white (1), {edges}",
         "folders": "the class is the folder's name" + (f", {edges}" if reading.soft else ""),
     }[reading.kind]
 
     def entry(key: object, class_id: int) -> str:
         shown = hex_color(key) if reading.kind == "color" and isinstance(key, int) else str(key)
-        return (
-            shown if class_id == VOID or shown == names[class_id] else f"{shown}={names[class_id]}"
-        )
+        is_plain = class_id == VOID or shown == plain_name(names[class_id])
+        return shown if is_plain else f"{shown}={names[class_id]}"
 
     classes = [entry(key, i) for key, i in reading.table.items() if i >= 0]
     void = [entry(key, i) for key, i in reading.table.items() if i == VOID and key != 65535]
     void += ["all others"] * (reading.other == VOID)
-    return f"{title}: {some(classes, 24)}" + (f"; void: {some(void)}" if void else "")
+    shows_void = void and reading.kind != "folders"
+    return f"{title}: {some(classes, 24)}" + (f"; void: {some(void)}" if shows_void else "")

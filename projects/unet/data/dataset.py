@@ -6,11 +6,16 @@ from typing import Any
 import cv2
 import numpy as np
 
-from .info import DataInfo
+from ..errors import UserError
+from .info import VOID, DataInfo
 from .labelling import Part
 from .masks import Kind, MaskFile
 
 _REGION_SAMPLE = 24  # Images a class
+
+
+def _record_key(record: dict[str, Any]) -> tuple[str, str]:
+    return str(record["file_name"]), str(record.get("sem_seg_file_name"))
 
 
 class Dataset:
@@ -24,7 +29,7 @@ class Dataset:
         class_pixels: np.ndarray,
         anchors: np.ndarray,
     ) -> None:
-        """`members`: parts with the indices used from each. `anchors`: (sample, class, y, x) rows."""
+        """`members`: parts, with the indices used. `anchors`: rows of (sample, class, y, x)."""
         self.name, self.info, self.class_pixels = name, info, class_pixels
         self._parts = [part for part, _ in members]
         self._part_of = np.repeat(np.arange(len(members)), [len(used) for _, used in members])
@@ -42,10 +47,14 @@ class Dataset:
         """The H,W,C image and its H,W mask of class ids. Do not write to them."""
         return self._parts[self._part_of[index]].load(self._index_in[index])
 
+    def __contains__(self, record: dict[str, Any]) -> bool:
+        """False for a registered record that was left out because it is also trained on."""
+        return _record_key(record) in self._indices
+
     def load_record(self, record: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        return self.load(
-            self._indices[str(record["file_name"]), str(record.get("sem_seg_file_name"))]
-        )
+        if record not in self:
+            raise UserError(f"{record['file_name']}: is not in {self.name}, or was left out of it")
+        return self.load(self._indices[_record_key(record)])
 
     @functools.cached_property
     def records(self) -> list[dict[str, Any]]:
@@ -63,8 +72,7 @@ class Dataset:
 
     @functools.cached_property
     def _indices(self) -> dict[tuple[str, str], int]:
-        keys = ((str(r["file_name"]), str(r.get("sem_seg_file_name"))) for r in self.records)
-        return {key: index for index, key in enumerate(keys)}
+        return {_record_key(record): index for index, record in enumerate(self.records)}
 
     @property
     def readable_by_stock_mapper(self) -> bool:
@@ -78,7 +86,7 @@ class Dataset:
                 for key, i in part.reading.table.items()
                 if key != 65535
             )
-            and part.reading.other != -1
+            and part.reading.other != VOID
             for part in self._parts
         )
 

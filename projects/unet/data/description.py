@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-import yaml
+import yaml  # type: ignore[import-untyped]
 
 from ..errors import UserError
 from .images import reading
@@ -141,13 +141,15 @@ def _keys(value: Any) -> list[str]:
 
 
 def _classes(value: Any) -> dict[str, list[str] | None]:
-    if isinstance(value, dict) and value and all(key.isdecimal() for key in value):
-        # `0: background`: the value first, as YOLO writes it.
-        if not any(str(as_list(entry)[:1]).strip("[']").isdecimal() for entry in value.values()):
-            names = dict.fromkeys(_text(value[key]) for key in sorted(value, key=int))
-            return {name: [key for key in value if value[key] == name] for name in names}
     if isinstance(value, dict):
-        return _mapping(value, _keys)
+        classes = _mapping(value, _keys)
+        is_named = all(
+            len(e) == 1 and not e[0].isdecimal() and not parse_color(e[0]) for e in classes.values()
+        )
+        if is_named and all(key.isdecimal() for key in classes):  # `0: sky`, the value first
+            names = dict.fromkeys(classes[key][0] for key in sorted(classes, key=int))
+            return {name: [key for key in classes if classes[key] == [name]] for name in names}
+        return classes
     if not isinstance(value, list):
         raise ValueError("expected [first, second, ...] or `name: value` entries")
     if len(set(map(_text, value))) < len(value):

@@ -3,14 +3,15 @@
 import hashlib
 from collections import Counter
 
+import cv2
 import numpy as np
 
 from .cache import Arrays, Cache, Writer, cache_key
 from .parallel import map_on_all_cores
 from .scan import Scan
 
-SAME, NEAR = 2.0, 0.95  # Similarities: of a copy, and the least of a near-duplicate
-_RESAVED = 0.999
+SAME, NEAR = 2.0, 0.9  # Similarities: of a copy, and the least of a near-duplicate
+_RESAVED, _JPEG_ERROR = 0.998, 3  # A similarity, and grey levels a pixel
 _BLOCK, _ROUNDS, _BITS, _NEIGHBOURS = 1024, 6, 14, 4
 
 
@@ -20,12 +21,16 @@ def similar_pairs(scans: list[Scan], cache: Cache) -> tuple[np.ndarray, np.ndarr
     def build(_: Writer) -> Arrays:
         facts = np.concatenate([scan.facts for scan in scans])
         pairs, similarity = _near(np.concatenate([scan.arrays["thumbnails"] for scan in scans]))
+        places = [(scan, index) for scan in scans for index in range(len(scan.samples))]
         first, second = facts[pairs[:, 0]], facts[pairs[:, 1]]
-        # The same picture saved again: alike to the eye, with the very same outlines in its mask.
         resaved = (similarity >= _RESAVED) & (first["runs"] > 1)
-        for key in ("height", "width", "mask_sum"):
+        for key in ("height", "width", "channels", "dtype", "mask_sum"):
             resaved &= first[key] == second[key]
-        copies = _copies(scans, facts)
+        suspects = pairs[resaved]
+        resaved[resaved] = map_on_all_cores(
+            lambda at: _is_resaved(*(places[i] for i in suspects[at])), len(suspects), "Comparing"
+        )
+        copies = _copies(places, facts)
         return {
             "pairs": np.concatenate([pairs, copies]),
             "similarity": np.concatenate(
@@ -37,9 +42,16 @@ def similar_pairs(scans: list[Scan], cache: Cache) -> tuple[np.ndarray, np.ndarr
     return arrays["pairs"], arrays["similarity"]
 
 
-def _copies(scans: list[Scan], facts: np.ndarray) -> np.ndarray:
+def _is_resaved(*places: tuple[Scan, int]) -> bool:
+    """Whether two images with the very same mask differ by no more than JPEG makes them."""
+    if not any(scan.samples[i].image.lower().endswith((".jpg", ".jpeg")) for scan, i in places):
+        return False
+    first, second = (scan.image(index) for scan, index in places)
+    return cv2.norm(first, second, cv2.NORM_L1) <= _JPEG_ERROR * first.size
+
+
+def _copies(places: list[tuple[Scan, int]], facts: np.ndarray) -> np.ndarray:
     """Pairs with identical pixels. Only images whose sampled checksums collide are read again."""
-    places = [(scan, index) for scan in scans for index in range(len(scan.samples))]
     keys = facts[["height", "width", "image_sum"]].tolist()
     counts = Counter(keys)
     suspects = [index for index, key in enumerate(keys) if counts[key] > 1]
@@ -83,16 +95,23 @@ def _near(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pairs[distinct], np.concatenate(scores)[distinct]
 
 
-def connect(count: int, pairs: np.ndarray) -> np.ndarray:
-    """A group number for each of `count` items, the same for all that the P,2 pairs link."""
-    parents = list(range(count))
+def connect(count: int, pairs: np.ndarray, largest: np.ndarray | None = None) -> np.ndarray:
+    """For each of `count` items, the first item of the group that the P,2 pairs link it into.
+
+    A pair is skipped if it would make a group larger than its entry of `largest` (P).
+    """
+    parents, sizes = list(range(count)), [1] * count
 
     def root(item: int) -> int:
         while parents[item] != item:
-            parents[item] = item = parents[parents[item]]
+            parents[item] = parents[parents[item]]
+            item = parents[item]
         return item
 
-    for first, second in pairs.tolist():
+    limits = [count] * len(pairs) if largest is None else largest.tolist()
+    for (first, second), limit in zip(pairs.tolist(), limits, strict=True):
         low, high = sorted((root(first), root(second)))
-        parents[high] = low
+        if low != high and sizes[low] + sizes[high] <= limit:
+            parents[high] = low
+            sizes[low] += sizes[high]
     return np.array([root(item) for item in range(count)], np.int64)

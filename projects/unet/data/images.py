@@ -159,7 +159,12 @@ def _read_tiff(file: io.BufferedReader, path: str | Path) -> Raster:
             raise _stack_error(path, len(tiff.pages))
         height, width = shape[axes.index("Y")], shape[axes.index("X")]
         _check_size(path, height, width, series.size // (height * width))
-        if page.photometric.name in ("PALETTE", "MINISWHITE", "SEPARATED", "CIELAB"):
+        if tifffile.PHOTOMETRIC(page.photometric).name in (
+            "PALETTE",
+            "MINISWHITE",
+            "SEPARATED",
+            "CIELAB",
+        ):
             file.seek(0)
             return _read_picture(file, path)
         pixels = series.asarray().reshape(shape)

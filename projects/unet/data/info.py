@@ -13,6 +13,7 @@ from .images import ImageSpec
 MAX_CLASSES = 4096
 VOID, UNKNOWN = -1, -2
 BACKGROUND = "background"
+USUAL_VOID = (255, 65535)
 
 Color = tuple[int, int, int]
 
@@ -24,6 +25,10 @@ def pack_color(color: Any) -> int:
 
 def unpack_color(packed: int) -> Color:
     return packed >> 16, packed >> 8 & 255, packed & 255
+
+
+def hex_color(packed: int) -> str:
+    return f"#{packed:06x}"
 
 
 def default_color(class_id: int) -> Color:
@@ -52,6 +57,7 @@ class LabelReading:
     kind: str = "index"
     table: dict[Any, int] = field(default_factory=dict)  # -> class id, or VOID
     other: int = UNKNOWN  # What every other key becomes
+    background: int = 0  # The class of an image that has no label file
     threshold: int = 0  # binary and folders: the lowest value of the foreground
     soft: bool = False  # binary and folders: values between the two ends are expected
     named: bool = False  # The classes' names are the user's, not made up
@@ -94,6 +100,7 @@ class DataInfo:
     std: list[float]
     max_value: float  # Nominal white
     reading: LabelReading = field(default_factory=LabelReading)
+    trained_on: list[str] = field(default_factory=list, compare=False)  # The data's folders
 
     @property
     def num_classes(self) -> int:

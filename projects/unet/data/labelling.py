@@ -6,9 +6,8 @@ import numpy as np
 
 from ..errors import UserError
 from .cache import Arrays, Blob, Cache, Writer, cache_key
-from .encoding import hex_color
 from .images import ImageSpec, conform_image
-from .info import UNKNOWN, VOID, DataInfo, LabelReading, name_key
+from .info import UNKNOWN, VOID, DataInfo, LabelReading, hex_color, name_key
 from .layouts import Sample
 from .masks import Kind
 from .parallel import map_on_all_cores
@@ -22,13 +21,13 @@ def classify_rows(scan: Scan, reading: LabelReading) -> np.ndarray:
     """A class id, VOID or UNKNOWN for each distinct value of each mask."""
     folders = scan.per_row(scan.folder_keys()) if reading.kind == "folders" else 0
     ids = reading.classify(scan.arrays["values"], scan.arrays["colors"], folders)
-    ids[scan.per_row(scan.facts["kind"] == Kind.EMPTY)] = 0
+    ids[scan.per_row(scan.facts["kind"] == Kind.EMPTY)] = reading.background
     return ids
 
 
 def report_unknown(scan: Scan, reading: LabelReading, ids: np.ndarray, problems: Problems) -> None:
     """Name every file with a value that the reading does not cover, or would lose."""
-    owners, values = scan.per_row(np.arange(len(scan.samples))), scan.arrays["values"]
+    owners, values = scan.owners, scan.arrays["values"]
     labels = {name_key(str(name)): f"`{name}`" for name in scan.arrays["names"]}
     unknown: dict[int, list[object]] = {}
     for row in np.flatnonzero(ids == UNKNOWN).tolist():
@@ -46,11 +45,11 @@ def report_unknown(scan: Scan, reading: LabelReading, ids: np.ndarray, problems:
         )
     if reading.soft and len(values):
         brightest = np.maximum.reduceat(values, np.flatnonzero(np.diff(owners, prepend=-1)))
-        for owner in np.flatnonzero((brightest > 0) & (brightest < reading.threshold)):
+        for owner in np.flatnonzero((brightest > 0) & (brightest < reading.threshold)).tolist():
             path, value = scan.samples[owner].labels.path, brightest[owner]
             report = (
                 problems.errors
-                if value == 1 and not scan.facts["lossy"][owner]
+                if value < 16 and not scan.facts["lossy"][owner]
                 else problems.warnings
             )
             report.append(
@@ -84,7 +83,8 @@ class Part:
     def _decode_mask(self, sample: Sample, height: int, width: int) -> np.ndarray:
         raw = read_labels(sample, height, width)
         ids = self.reading.classify(raw.values, raw.colors, name_key(sample.folder))
-        ids *= raw.kind != Kind.EMPTY
+        if raw.kind == Kind.EMPTY:
+            ids[:] = self.reading.background
         if (ids == UNKNOWN).any():
             raise UserError(f"{sample.labels.path}: holds a value that belongs to no class")
         return np.repeat(_stored(ids, self.info)[raw.codes], raw.lengths).reshape(height, width)

@@ -41,8 +41,12 @@ class RawLabels:
 
     def solid_pixels(self) -> np.ndarray:
         """V counts of the pixels in flat patches. Classes have these; soft edges do not."""
-        if self.kind == Kind.NAMES or len(self.values) < 3 or self.values[-1] < 240:
-            return self.pixels()
+        if (
+            self.kind == Kind.NAMES
+            or len(self.values) < 3
+            or self.values[self.values != 255][-1] < 32
+        ):
+            return self.pixels()  # Plain ids: not worth the time
         ends = np.cumsum(self.lengths)
         long = np.flatnonzero(self.lengths >= 5)
         middles, codes = ends[long] - self.lengths[long] // 2 - 1, self.codes[long]

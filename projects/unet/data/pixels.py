@@ -30,7 +30,7 @@ def report_misfits(scan: Scan, spec: ImageSpec, problems: Problems) -> None:
     has_alpha = np.isin(channels, (2, 4)) & (spec.channels in (1, 3))
     plain = channels - (has_alpha & (facts["opaque"].astype(bool) | spec.drop_alpha))
     fits = (plain == spec.channels) | ((plain == 1) & (spec.channels == 3))
-    for index in np.flatnonzero(~fits | (facts["dtype"] != DTYPES.index(spec.dtype))):
+    for index in np.flatnonzero(~fits | (facts["dtype"] != DTYPES.index(spec.dtype))).tolist():
         try:
             conform_image(scan.image(index), spec, scan.samples[index].image)
         except UserError as error:

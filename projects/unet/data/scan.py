@@ -52,7 +52,10 @@ class Decoding:
 def read_labels(sample: Sample, height: int, width: int, orientation: int = 1) -> RawLabels:
     raw = sample.labels.read(height, width)
     if raw.shape != (height, width):
-        message = f"{sample.labels.path}: is {raw.shape[1]}x{raw.shape[0]}, but {sample.image} is {width}x{height}"
+        message = (
+            f"{sample.labels.path}: is {raw.shape[1]}x{raw.shape[0]}, "
+            f"but {sample.image} is {width}x{height}"
+        )
         if orientation > 4 and raw.shape == (width, height):
             message += (
                 " once turned by its EXIF tag. If the labels were drawn on the unturned pixels, "
@@ -69,14 +72,17 @@ class Scan:
     key: str
     samples: list[Sample]
     decoding: Decoding
-    arrays: (
-        Arrays  # facts, thumbnails: N. moments: one a channel. values, colors, pixels, solid: rows
-    )
+    arrays: Arrays  # Of each sample, channel or row: see _gather
     blob: Blob
 
     @property
     def facts(self) -> np.ndarray:
         return self.arrays["facts"]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The sample of each row."""
+        return self.per_row(np.arange(len(self.samples)))
 
     def per_row(self, per_sample: np.ndarray) -> np.ndarray:
         return np.repeat(per_sample, self.facts["rows"])
@@ -122,14 +128,10 @@ def scan_samples(
     key = cache_key([decoding, *stamps])
     arrays, blob = cache.entry(key, build)
     readable = [samples[index] for index in arrays["facts"]["sample"].tolist()]
-    for sample, facts in (
-        zip(readable, arrays["facts"], strict=True) if readable and readable[0].record else ()
-    ):
-        for side in ("height", "width"):
-            if (stated := (sample.record or {}).get(side)) not in (None, facts[side]):
-                problems.errors.append(
-                    f"{sample.image}: its {side} is {facts[side]}, but its record says {stated}"
-                )
+    for side in ("height", "width"):
+        for sample, size in zip(readable, arrays["facts"][side].tolist(), strict=True):
+            if sample.record and (stated := sample.record.get(side)) not in (None, size):
+                problems.errors.append(f"{sample.image}: has {side} {size}, its record {stated}")
     return Scan(cache_key([key, len(readable)]), readable, decoding, arrays, blob)
 
 
@@ -191,7 +193,7 @@ def _gather(results: list[tuple[Any, ...]]) -> Arrays:
     return {
         "facts": np.array(list(facts), FACTS),
         "thumbnails": _standardize(joined(thumbnails, "f4").reshape(-1, THUMBNAIL**2)),
-        "moments": joined(moments, "f8").reshape(-1, 2),
+        "moments": joined(moments, "f8").reshape(-1, 2),  # Mean and deviation of each channel
         "values": joined(values, "i8"),
         "colors": joined(colors, "i4"),
         "pixels": joined(pixels, "i4"),

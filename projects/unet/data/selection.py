@@ -1,5 +1,6 @@
 """Which splits of which sources a run's names stand for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import UserError
@@ -15,50 +16,54 @@ class Selection:
 
 
 def select(
-    train: list[str], test: list[str], every_split: bool = False
+    train: list[str], test: list[str], trained_on: Sequence[str] = (), every_split: bool = False
 ) -> tuple[list[Selection], list[Selection]]:
-    """`every_split` also tests on the splits that a run would leave alone."""
-    sources = {
-        base: open_source(base) for base in dict.fromkeys(parse_name(n)[0] for n in train + test)
-    }
-    trained = [parse_name(name) for name in train]
-    tested = [parse_name(name) for name in test]
-    if not tested:
-        tested = [(base, "val") for base, split in trained if not split and not sources[base].whole]
-    for base, split in trained if every_split else []:
-        others = sorted(set(sources[base].splits) - {"", "train", "val"})
-        tested += [(base, other) for other in others if not split]
+    """`trained_on`: a saved model's folders. `every_split` adds the splits a run leaves alone."""
+    trained, tested = list(map(parse_name, train)), list(map(parse_name, test))
+    sources = {base: open_source(base) for base in dict(trained + tested)}
+    for base, split in trained + tested:
+        if split and sources[base].whole:
+            raise UserError(f"{base}: is a catalog name, and has no split `{split}`")
+    unsplit = [base for base, split in trained if not split and not sources[base].whole]
+    tested = tested or [(base, "val") for base in unsplit]
+    if every_split:
+        tested += [(b, s) for b in unsplit for s in sources[b].splits if s not in ("", "train")]
 
-    def default_test_split(base: str) -> str:
-        splits = sources[base].splits
-        if "val" in splits or any(sources[b].same_as(sources[base]) for b, _ in trained):
-            return "val"
-        return "test" if "test" in splits else ALL
+    roots = {*trained_on, *(sources[base].root for base, _ in trained)}
+    tested = [(base, split or _test_split(sources[base], roots)) for base, split in tested]
+    validated = {sources[base].root for base, split in tested if split == "val"}
+    first, second = (
+        [
+            _selection(sources[b], split, sources[b].root in validated)
+            for b, split in dict.fromkeys(names)
+        ]
+        for names in (trained, tested)
+    )
+    return first, second
 
-    tested = [(base, split or default_test_split(base)) for base, split in tested]
-    validated = [sources[base] for base, split in tested if split == "val"]
 
-    def selection(base: str, split: str) -> Selection:
-        source = sources[base]
-        if source.whole:
-            if split and parse_name(f"{base}:{split}") in [*map(parse_name, train + test)]:
-                raise UserError(f"{base}: is a catalog name, and has no split `{split}`")
-            return Selection(base, source, list(source.splits))
-        own = source.training_split
-        is_validated = any(source.same_as(other) for other in validated)
-        split = split or ("train" if own or is_validated or len(source.splits) > 1 else ALL)
-        name = f"{base}:{split}"
-        if split == ALL:
-            return Selection(name, source, list(source.splits))
-        if split in ("train", "val") and "val" not in source.splits and own in source.splits:
-            return Selection(name, source, [own], split if is_validated or not own else "")
-        listed = own if split == "train" else split
-        if listed not in source.splits:
-            source.listing.of(split).raise_errors()
-            found = ", ".join(filter(None, source.splits)) or "train, val"
-            raise UserError(f"{base}: has no labelled `{split}` split; there are {found} and {ALL}")
-        return Selection(name, source, [listed])
+def _test_split(source: Source, trained_roots: set[str]) -> str:
+    if "val" in source.splits or (
+        source.root in trained_roots and source.training_split in source.splits
+    ):
+        return "val"
+    return "test" if "test" in source.splits else ALL
 
-    return [selection(*e) for e in dict.fromkeys(trained)], [
-        selection(*e) for e in dict.fromkeys(tested)
-    ]
+
+def _selection(source: Source, split: str, is_validated: bool) -> Selection:
+    if source.whole:
+        return Selection(source.name, source, list(source.splits))
+    own = source.training_split
+    split = split or ("train" if own or is_validated or len(source.splits) > 1 else ALL)
+    name = f"{source.name}:{split}"
+    if split == ALL:
+        return Selection(name, source, list(source.splits))
+    listed = own if split == "train" else split
+    if listed not in source.splits:
+        source.listing.of(split).raise_errors()
+    if split in ("train", "val") and "val" not in source.splits and own in source.splits:
+        return Selection(name, source, [own], split if is_validated or not own else "")
+    if listed not in source.splits:
+        found = ", ".join(filter(None, source.splits)) or "train, val"
+        raise UserError(f"{source.name}: has no labelled `{split}` split, only {found} and {ALL}")
+    return Selection(name, source, [listed])

@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-
 from ..errors import UserError
 from ..shipped import shipped_folder
 from .catalog import is_users, list_registered
@@ -28,8 +27,9 @@ class Source:
         for sample in self.listing.samples:
             self.splits.setdefault(sample.split, []).append(sample)
 
-    def same_as(self, other: "Source") -> bool:
-        return self.description.root == other.description.root
+    @property
+    def root(self) -> str:
+        return str(self.description.root)
 
     @property
     def where(self) -> str:

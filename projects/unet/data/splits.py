@@ -7,10 +7,10 @@ import numpy as np
 
 from ..errors import UserError
 from .description import Description
-from .duplicates import NEAR, SAME, connect
+from .duplicates import SAME, connect
 from .layouts import Sample
 
-_LARGEST_GROUP = 0.5  # Of all images; past this, "near" chains through the whole set
+_VERY_ALIKE = 0.98
 
 
 def group_names(samples: list[Sample], description: Description) -> list[str]:
@@ -32,12 +32,12 @@ def make_groups(
     if description.groups:
         _, firsts, which = np.unique(group_names(samples, description), True, True)
         declared = np.stack([firsts[which], np.arange(len(samples))], axis=1)
-    for least in (NEAR, 0.98, 0.995, SAME):
-        groups = connect(len(samples), np.concatenate([declared, pairs[similarity >= least]]))
-        if np.bincount(groups).max() <= _LARGEST_GROUP * len(samples) or (
-            least > 0.99 and groups.any()
-        ):
-            break
+    order = np.argsort(-similarity, kind="stable")
+    links = np.concatenate([declared, pairs[order]])
+    strength = np.concatenate([np.full(len(declared), SAME), similarity[order]])
+    # Likeness can chain through a whole set, so the weaker a link, the smaller a group it may make.
+    shares = np.select([strength >= SAME, strength >= _VERY_ALIKE], [1.0, 0.5], 0.1)
+    groups = connect(len(samples), links, shares * len(samples))
     if not groups.any():
         raise UserError(
             f"{description.root}: one image, or one group of images, cannot be split into training "

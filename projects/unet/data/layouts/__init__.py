@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import fields, replace
+from typing import Any
 
 from ...errors import UserError
 from ..description import Description, Legend
 from ..images import is_image, list_files, reading
+from ..problems import some
 from . import coco, folders, labelme, yolo
-from .listing import MASK, Listing, Sample, below, place_of, stem_of
+from .listing import MASK, Listing, Sample, below, place_of, split_name, stem_of
 from .lists import apply_lists
 
 __all__ = ["Listing", "Sample", "list_samples"]
@@ -22,7 +24,7 @@ def list_samples(description: Description) -> Listing:
         folder = getattr(description, key)
         if folder and folder not in files and not below(files, folder):
             raise UserError(
-                f"{description.root / folder}: the folder for `{key}` is missing or empty"
+                f"{description.root / folder}: `{key}` must be a folder of files below the root"
             )
 
     formats = [description.format] if description.format else _likely_formats(description, files)
@@ -44,10 +46,22 @@ def list_samples(description: Description) -> Listing:
         )
     listing = listings[usable[0]]
     listing.samples.sort(key=lambda sample: sample.name)
-    given = {f.name: getattr(description.legend, f.name) for f in fields(Legend)}
+    for split, entries in description.splits.items():
+        found = all(
+            (description.root / entry).is_file()
+            or any(f"/{entry.strip('/')}/" in f"/{f}" for f in files)
+            for entry in entries
+        )
+        if not found or not any(sample.split == split_name(split) for sample in listing.samples):
+            listing.of(split_name(split)).raise_errors()
+            raise UserError(
+                f"{description.where}: `{split}: {some(entries)}` is missing, or has no labelled image"
+            )
+    given: dict[str, Any] = {f.name: getattr(description.legend, f.name) for f in fields(Legend)}
     if given["names"]:
         listing.legend = Legend()
-    listing.legend = replace(listing.legend, **{k: v for k, v in given.items() if v or v is False})
+    given = {key: value for key, value in given.items() if value or value is False}
+    listing.legend = replace(listing.legend, **given)
     return listing
 
 
@@ -62,11 +76,21 @@ def _read(name: str, description: Description, files: list[str]) -> Listing:
         listing.samples += [s for s in listing.unlabelled if s.split in labelled]
         listing.unlabelled = [s for s in listing.unlabelled if s.split not in labelled]
     apply_lists(listing, description, files)
-    for sample in listing.unlabelled if not description.unlabelled else []:
-        listing.of(sample.split).warnings.append(
-            f"{sample.image}: has no labels, and is left out (`unlabelled: background` uses it)"
-        )
+    _report_unlabelled(listing, description)
     return listing
+
+
+def _report_unlabelled(listing: Listing, description: Description) -> None:
+    labelled = {sample.split for sample in listing.samples}
+    for split in {sample.split for sample in listing.unlabelled}:
+        images = [sample.image for sample in listing.unlabelled if sample.split == split]
+        if split not in labelled:
+            listing.of("").warnings.append(f"{some(images, 3)}: no labels, and so left out")
+        elif not description.unlabelled:
+            listing.of(split).warnings += [
+                f"{image}: has no labels, and is left out (`unlabelled: background` uses it)"
+                for image in images
+            ]
 
 
 def _likely_formats(description: Description, files: list[str]) -> list[str]:
@@ -74,9 +98,8 @@ def _likely_formats(description: Description, files: list[str]) -> list[str]:
     stems = {stem_of(name) for name in files if is_image(name)}
     candidates = below(files, description.masks) or [description.masks]
     jsons = [name for name in candidates if name.lower().endswith(".json")]
-    for name in [n for n in jsons if stem_of(n) in stems][:3] + [
-        n for n in jsons if stem_of(n) not in stems
-    ][:20]:
+    beside = [name for name in jsons if stem_of(name) in stems]
+    for name in beside[:3] + sorted(set(jsons) - set(beside))[:20]:
         head = _peek(description, name)
         if b'"shapes"' in head or b'"imageData"' in head:
             formats.add("labelme")

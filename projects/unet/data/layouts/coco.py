@@ -27,30 +27,42 @@ class CocoImage:
         with reading(f"{self.path}, image {self.image_id}"):
             canvas = Canvas(*size)
             for label, segmentation in self.regions:
-                canvas.paste(label, _decode(segmentation, *size))
+                if not segmentation:
+                    raise ValueError(f"a `{label}` has a box but no segmentation")
+                if isinstance(segmentation, dict):
+                    canvas.paste(label, _decode(segmentation, *size))
+                    continue
+                for polygon in segmentation:
+                    fill_polygon(canvas, label, np.reshape(polygon, (-1, 2)), *size)
         return canvas.labels()
 
 
-def _decode(segmentation: Any, height: int, width: int) -> np.ndarray:
+def _decode(runs: dict[str, Any], height: int, width: int) -> np.ndarray:
     from pycocotools import mask as coco
 
-    if not segmentation:
-        raise ValueError("an annotation has a box but no segmentation")
-    if isinstance(segmentation, dict):
-        if list(segmentation["size"]) != [height, width]:
-            raise ValueError(f"a segmentation has size {segmentation['size']}, unlike its image")
-        if isinstance(segmentation["counts"], list):
-            if sum(segmentation["counts"]) != height * width:
-                raise ValueError("a segmentation's counts do not add up to its size")
-            segmentation = coco.frPyObjects(segmentation, height, width)
-        return coco.decode(segmentation)
-    # Fewer than three points enclose nothing, and pycocotools would take two for a box.
-    polygons = [polygon for polygon in segmentation if len(polygon) >= 6]
-    if not all(np.abs(polygon).max() < 10 * max(height, width) for polygon in polygons):
+    if list(runs["size"]) != [height, width]:
+        raise ValueError(f"a segmentation has size {runs['size']}, unlike its image")
+    if not isinstance(runs["counts"], list):
+        return coco.decode(runs)
+    if sum(runs["counts"]) != height * width:
+        raise ValueError("a segmentation's counts do not add up to its size")
+    return coco.decode(coco.frPyObjects(runs, height, width))
+
+
+def fill_polygon(canvas: Canvas, label: str, points: np.ndarray, height: int, width: int) -> None:
+    """P,2 points (x, y) from the image's corner. Only the polygon's own box is rasterised."""
+    from pycocotools import mask as coco
+
+    if len(points) < 3:  # These enclose nothing, and pycocotools would take two for a box.
+        return
+    if not np.abs(points).max() < 10 * max(height, width):
         raise ValueError("a polygon lies far outside its image")
-    if not polygons:
-        return np.zeros((height, width), np.uint8)
-    return coco.decode(coco.merge(coco.frPyObjects(polygons, height, width)))
+    left, top = points.min(axis=0).clip(min=0).astype(int).tolist()
+    right, bottom = np.minimum(points.max(axis=0) + 2, (width, height)).astype(int).tolist()
+    if right > left and bottom > top:
+        shifted = (points - (left, top)).ravel().tolist()
+        runs = coco.frPyObjects([shifted], bottom - top, right - left)
+        canvas.paste(label, coco.decode(runs[0]), left, top)
 
 
 def annotation_files(description: Description, files: list[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from ..description import Description
 from ..images import is_image
 from ..masks import MaskFile
 from .legends import read_legend
-from .listing import MASK, ROLES, Listing, below, fold, place_of, stem_of
+from .listing import MASK, ROLES, Listing, below, fold, has_suffix, place_of, stem_of
 from .pairing import pair
 
 _MASK_WORD = "|".join(word for word, role in ROLES.items() if role == MASK)
@@ -36,7 +36,7 @@ def _sort_out(description: Description, pictures: list[str]) -> tuple[list[str],
     """Which files are images, and which are masks."""
 
     def ending(names: list[str], suffix: str) -> list[str]:
-        return [name for name in names if fold(stem_of(name)).endswith(fold(suffix))]
+        return [name for name in names if has_suffix(name, suffix)]
 
     images = below(pictures, description.images)
     if description.masks and description.masks != description.images:
@@ -63,5 +63,5 @@ def _beside(pictures: list[str]) -> list[str]:
     shared = [extensions for extensions in namesakes.values() if len(extensions) > 1]
     if len(shared) <= len(by_word):
         return by_word
-    extension = next((e for e in _MASK_EXTENSIONS if any(e in both for both in shared)), None)
+    extension = next((e for e in _MASK_EXTENSIONS if any(e in both for both in shared)), "")
     return [name for name in pictures if extension and name.lower().endswith(extension)]

@@ -69,6 +69,11 @@ def stem_of(name: str) -> str:
     return name.rpartition("/")[2].rpartition(".")[0]
 
 
+def has_suffix(name: str, suffix: str) -> bool:
+    """The suffix may hold the extension: `_mask`, `_mask.png` or `.png`."""
+    return not suffix or any(fold(text).endswith(fold(suffix)) for text in (name, stem_of(name)))
+
+
 def place_of(name: str, description: Description) -> Place:
     """The place of a file's folder: `images/train/a`, `train_images/a` and so on are alike."""
     declared = [(e.strip("/"), split) for split, es in description.splits.items() for e in es]

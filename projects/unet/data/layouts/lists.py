@@ -30,11 +30,14 @@ class Finder:
     def find(self, written: str, split: str = "") -> list[str]:
         """The files that match best. Among equals, those of `split` are preferred."""
         *folders, base = fold(written.strip().strip('"')).replace("\\", "/").split("/")
-        candidates = self._by_name.get(base, [])
-        if not candidates and is_image(base):  # Saved again in another format
-            candidates = self._by_name.get(base.rpartition(".")[0], [])
+        found = self._best(base, folders, split)
+        if not found and is_image(base):  # Saved again in another format
+            return self._best(base.rpartition(".")[0], folders, split)
+        return found
+
+    def _best(self, base: str, folders: list[str], split: str) -> list[str]:
         scores = {}
-        for own, name in candidates:
+        for own, name in self._by_name.get(base, []):
             same = [a == b for a, b in zip(own, reversed(folders), strict=False)]
             shared = [*same, False].index(False)
             # A folder that exists here rules out namesakes in the others.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from ..description import Description
-from ..images import IMAGE_SUFFIXES
+from ..images import IMAGE_SUFFIXES, is_image
 from ..masks import Labels
 from .listing import ROLES, Listing, fold, new_sample, place_of, read_place, stem_of
 
@@ -33,7 +33,9 @@ def pair(
     def key(name: str, folder: str, suffix: str) -> tuple[str, str, str]:
         inner = name.removeprefix(folder.removeprefix("./").rstrip("/") + "/")
         rest = read_place(inner.rpartition("/")[0]).rest
-        stem = fold(stem_of(name)).removesuffix(fold(suffix))
+        stem = fold(stem_of(name)).removesuffix(
+            fold(stem_of(suffix) if is_image(suffix) else suffix)
+        )
         return place_of(name, description).split, fold(rest), stem
 
     root = description.root

@@ -9,6 +9,7 @@ from ...errors import UserError
 from ..description import Description, Legend, as_list, read_text, read_yaml
 from ..images import is_image
 from ..masks import Canvas, RawLabels
+from .coco import fill_polygon
 from .legends import read_legend
 from .listing import IMAGE, MASK, ROLES, Listing, below, place_of, stem_of
 from .lists import LIST_SUFFIXES
@@ -31,9 +32,7 @@ class YoloFile:
                 label, points = self._parse(line.split())
             except ValueError as error:
                 raise UserError(f"{self.path}:{number}: {error}") from error
-            # Pillow counts from the centre of the first pixel, YOLO from its corner.
-            corners = (points * (width, height) - 0.5).round().ravel().tolist()
-            canvas.draw.polygon(corners, fill=canvas.ink(label))
+            fill_polygon(canvas, label, points * (width, height), height, width)
         return canvas.labels()
 
     def _parse(self, words: list[str]) -> tuple[str, np.ndarray]:
