@@ -46,8 +46,6 @@ def start_training(arguments: Sequence[object], log: Path, **environment: str) -
     """`unet train` in a process of its own, forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["unet.cli.train", "torch._dynamo", "torch.utils.tensorboard"])
-    # The server takes its import path from the environment alone.
-    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
     words = [str(word) for word in arguments]
     process = context.Process(target=_train, args=(words, log, environment))
     process.start()

@@ -102,7 +102,7 @@ lr_multiplier = L(LinearParamScheduler)(start_value=1, end_value=0)
         ("train.max_iter=many", "must be a whole number"),
         ("optimizer.lr=${nowhere}", "nowhere"),
         ("model.backbone.chanels=[4,4]", "model.backbone cannot be built"),
-        ("model.sem_seg_head.num_classes=2", "NUM_CLASSES"),
+        ("model.sem_seg_head.num_classes=2", "value 2 belongs to no class"),
     ],
 )
 def test_mistakes_get_a_message(runs, capsys, word, message):

@@ -65,8 +65,9 @@ def test_a_checkpoint_alone_gives_the_model_and_its_data(trained):
 
 
 def test_evaluation_repeats_the_score_and_changes_no_file(trained):
+    """The config lacks the run's training scale, so the checkpoint must supply it."""
     before = contents(trained.root / "out")
-    assert UnetTrainer.evaluate(trained.cfg(INPUT__MIN_SIZE_TRAIN=(48,))) == trained.results
+    assert UnetTrainer.evaluate(trained.cfg()) == trained.results
     after = contents(trained.root / "out")
     assert {path: after[path] for path in before} == before
     new = after.keys() - before.keys()
@@ -207,6 +208,6 @@ def test_scaling_to_more_workers_keeps_the_automatic_settings(runs):
 
 
 def test_a_gpu_that_pytorch_cannot_use_is_reported(runs, monkeypatch):
-    monkeypatch.setattr("unet.engine.trainer.unused_gpu_notice", lambda: "A GPU lies idle.")
+    monkeypatch.setattr("unet.engine.config_file.unused_gpu_notice", lambda: "A GPU lies idle.")
     runs.train()
     assert "Warning: A GPU lies idle." in runs.log()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from detectron2.config import CfgNode
 
@@ -17,7 +18,7 @@ from ..checkpoint import (
     write_atomically,
 )
 from ..errors import UserError
-from ..hardware import best_device
+from ..hardware import best_device, unused_gpu_notice
 from ..inference import test_size
 from ..shipped import shipped_folder
 
@@ -54,6 +55,20 @@ def find_config(name: str | Path, beside: Path = Path()) -> Path:
             return path
     names = ", ".join(sorted(path.name for path in shipped.glob("*.yaml")))
     raise UserError(f"There is no config file {beside / given}. The shipped ones are: {names}.")
+
+
+def prepare_config(cfg: CfgNode) -> CfgNode:
+    """A checked copy to write into, with PyTorch set up as it asks."""
+    check_config(cfg)
+    if notice := unused_gpu_notice():
+        logger.warning(notice)
+    if cfg.MODEL.DEVICE.startswith("cuda:"):  # Streams and graphs belong to the current device.
+        torch.cuda.set_device(cfg.MODEL.DEVICE)
+    if cfg.FLOAT32_PRECISION:
+        torch.set_float32_matmul_precision(cfg.FLOAT32_PRECISION)
+    cfg = cfg.clone()
+    cfg.defrost()
+    return cfg
 
 
 def check_config(cfg: CfgNode) -> None:

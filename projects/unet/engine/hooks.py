@@ -48,7 +48,8 @@ class Saving(HookBase):
 class Evaluation(HookBase):
     """Scores the model every `period` steps and at the end, and keeps the best.
 
-    A negative period means at each tenth of the run, as far as that takes under 5% of its time.
+    A negative period means at each tenth of the run, as far as that takes under 5% of its time,
+    and saving the best under 1%.
     """
 
     def __init__(self, period: int) -> None:
@@ -56,19 +57,19 @@ class Evaluation(HookBase):
 
     def before_train(self) -> None:
         self._budget = _Budget(self.trainer.now, seconds=30, share=0.05)
+        self._save_budget = _Budget(self.trainer.now, seconds=0, share=0.01)
         self._best = on_main(self.trainer.folder.best_score)
 
     def after_step(self) -> None:
         trainer = self.trainer
         if self._period < 0:
             at_tenth = trainer.steps * 10 % trainer.max_iter < 10
-            due = at_tenth and trainer.now >= self._budget.due
+            due = at_tenth and trainer.now >= max(self._budget.due, self._save_budget.due)
         else:
             due = self._period > 0 and trainer.steps % self._period == 0
         if due and trainer.steps < trainer.max_iter and not trainer.stop_signal:
             trainer.progress.read()
             began = trainer.read_clock()
-            trainer.checkpointer.save()  # Scoring may run out of memory, or be killed.
             self._evaluate(trainer.cfg)
             self._budget.spend(began, trainer.read_clock())
             trainer.progress.restart_timer()
@@ -86,7 +87,9 @@ class Evaluation(HookBase):
         score = on_main(lambda: _mean_iou(scalars))
         if score is not None and (self._best is None or score > self._best):
             self._best = score
+            began = trainer.read_clock()
             trainer.checkpointer.save(trainer.folder.best.stem, score=score)
+            self._save_budget.spend(began, trainer.read_clock())
             logger.info("mIoU %.2f is the best so far: saved %s", score, trainer.folder.best)
         elif score is not None:
             logger.info("mIoU %.2f; %s keeps its %.2f", score, trainer.folder.best, self._best)

@@ -1,25 +1,28 @@
-"""Scoring a model on DATASETS.TEST, and finding the model that --eval-only scores."""
+"""Scoring a model on DATASETS.TEST, during a run or for --eval-only."""
 
 import json
 import logging
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.evaluation import DatasetEvaluator, print_csv_format
+from detectron2.evaluation import DatasetEvaluator, print_csv_format, verify_results
 from detectron2.utils import comm
 from torch import nn
 
-from ..checkpoint import Checkpoint, RunFolder, read_checkpoint
+from ..checkpoint import Checkpoint, RunFolder, load_all_weights, read_checkpoint
 from ..data import DataInfo, Dataset, prepare_data
 from ..data.sources import open_source, parse_name
 from ..errors import UserError
 from ..evaluation import evaluate_dataset
 from ..inference import Segmenter
-from .logs import open_log_file
+from .config_file import prepare_config
+from .logs import close_log_file, open_log_file, start_log
+from .ranks import on_main
+from .start import require_same_network
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +62,40 @@ def score(
     return next(iter(results.values())) if len(results) == 1 else results
 
 
-def find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
+def score_saved_model(
+    cfg: CfgNode,
+    build_model: Callable[[CfgNode], nn.Module],
+    test: Callable[[CfgNode, nn.Module], dict[str, Any]],
+) -> dict[str, Any]:
+    start_log()
+    try:
+        cfg = prepare_config(cfg)
+        path, checkpoint = on_main(lambda: _find_model(cfg))
+        _open_test_data(cfg, checkpoint)
+        _adopt_training_scale(cfg, checkpoint)
+        model = build_model(cfg)
+        load_all_weights(model, checkpoint["model"], path)
+        require_same_network(cfg, checkpoint, path)
+        logger.info("Evaluating %s", path)
+        cfg.MODEL.WEIGHTS = str(path)
+        cfg.OUTPUT_DIR = on_main(lambda: _open_evaluation_folder(cfg.OUTPUT_DIR))
+        results = test(with_report(cfg), model.eval())
+        on_main(lambda: _write_results(cfg.OUTPUT_DIR, results))
+    finally:
+        close_log_file()
+    if comm.is_main_process():
+        verify_results(cfg, results)
+    return results
+
+
+def _adopt_training_scale(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    if "format_version" in checkpoint:
+        saved = checkpoint["config"]["INPUT"]
+        cfg.INPUT.update({key: saved[key] for key in ("MIN_SIZE_TRAIN", "MAX_SIZE_TRAIN")})
+        cfg.INPUT.LETTERBOX = cfg.INPUT.LETTERBOX or saved["LETTERBOX"]
+
+
+def _find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
     """MODEL.WEIGHTS, or else the newest checkpoint in OUTPUT_DIR."""
     if cfg.MODEL.WEIGHTS:
         return Path(cfg.MODEL.WEIGHTS), read_checkpoint(cfg.MODEL.WEIGHTS)
@@ -72,7 +108,7 @@ def find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
     return newest
 
 
-def open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+def _open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> None:
     """Read DATASETS.TEST as the model's own data was read, leaving out what it was trained on."""
     ours = "format_version" in checkpoint
     if cfg.DATASETS.TEST:
@@ -97,7 +133,7 @@ def _is_here(name: str) -> bool:
     return True
 
 
-def open_evaluation_folder(output_dir: str) -> str:
+def _open_evaluation_folder(output_dir: str) -> str:
     parent = Path(output_dir, "evaluations")
     parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
@@ -106,5 +142,5 @@ def open_evaluation_folder(output_dir: str) -> str:
     return str(folder)
 
 
-def write_results(folder: str, results: dict[str, Any]) -> None:
+def _write_results(folder: str, results: dict[str, Any]) -> None:
     Path(folder, "results.json").write_text(json.dumps(results, indent=2, default=float) + "\n")

@@ -19,20 +19,19 @@ from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, TensorboardXWriter
 from torch import nn
 
-from ..checkpoint import RunFolder, load_all_weights
+from ..checkpoint import RunFolder
 from ..data import Data, DataInfo, prepare_data, test_dataset
 from ..errors import UserError
 from ..evaluation import UnetEvaluator
-from ..hardware import unused_gpu_notice
 from ..inference import Segmenter
 from ..loading import TrainLoader, build_train_loader
 from . import hooks, logs, scoring, solver
 from .checkpointer import RunCheckpointer
-from .config_file import check_config, write_run_config
+from .config_file import prepare_config, write_run_config
 from .progress import Progress
 from .ranks import on_main
 from .signals import StopRequest, handling_stops
-from .start import Start, find_start, require_same_network
+from .start import Start, find_start
 from .state import advance, current_lr
 from .step import TrainStep
 from .stock_loader import check_stock_loader
@@ -53,7 +52,7 @@ class UnetTrainer(DefaultTrainer):
     def __init__(self, cfg: CfgNode) -> None:
         TrainerBase.__init__(self)
         logs.start_log()
-        self.cfg = cfg = self.auto_scale_workers(_prepared(cfg), comm.get_world_size())
+        self.cfg = cfg = self.auto_scale_workers(prepare_config(cfg), comm.get_world_size())
         if not cfg.DATASETS.TRAIN:
             raise UserError("There is nothing to train on: give --data, or set DATASETS.TRAIN.")
         self._seed_is_fresh = cfg.SEED < 0
@@ -274,36 +273,7 @@ class UnetTrainer(DefaultTrainer):
     @classmethod
     def evaluate(cls, cfg: CfgNode) -> dict[str, Any]:
         """Score MODEL.WEIGHTS or OUTPUT_DIR's model. Writes only to OUTPUT_DIR/evaluations/."""
-        logs.start_log()
-        try:
-            cfg = _prepared(cfg)
-            path, checkpoint = on_main(lambda: scoring.find_model(cfg))
-            scoring.open_test_data(cfg, checkpoint)
-            model = cls.build_model(cfg)
-            load_all_weights(model, checkpoint["model"], path)
-            require_same_network(cfg, checkpoint, path)
-            logger.info("Evaluating %s", path)
-            cfg.MODEL.WEIGHTS = str(path)
-            cfg.OUTPUT_DIR = on_main(lambda: scoring.open_evaluation_folder(cfg.OUTPUT_DIR))
-            results = cls.test(scoring.with_report(cfg), model.eval())
-            on_main(lambda: scoring.write_results(cfg.OUTPUT_DIR, results))
-        finally:
-            logs.close_log_file()
-        if comm.is_main_process():
-            verify_results(cfg, results)
-        return results
-
-
-def _prepared(cfg: CfgNode) -> CfgNode:
-    """A checked copy to write into, with PyTorch set up as it asks."""
-    check_config(cfg)
-    if notice := unused_gpu_notice():
-        logger.warning(notice)
-    if cfg.FLOAT32_PRECISION:
-        torch.set_float32_matmul_precision(cfg.FLOAT32_PRECISION)
-    cfg = cfg.clone()
-    cfg.defrost()
-    return cfg
+        return scoring.score_saved_model(cfg, cls.build_model, cls.test)
 
 
 def _log_sizes(data: Data) -> None:
