@@ -7,23 +7,34 @@ from pathlib import Path
 
 import rattler
 import yaml
+from rattler.exceptions import SolverError
+
+
+async def solve(channels: list[str], packages: list[str]) -> list[rattler.RepoDataRecord]:
+    machine = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
+
+    async def with_builds(build: str) -> list[rattler.RepoDataRecord]:
+        print(f"Solving environment.yml with the {build} builds ...", flush=True)
+        # Left alone, a solver may pick the CPU builds on a machine with a GPU.
+        specs = [*packages, f"pytorch * {build}*", f"detectron2 * {build}*"]
+        return await rattler.solve(channels, specs, virtual_packages=machine)
+
+    if any(package.into_generic().name.normalized == "__cuda" for package in machine):
+        try:
+            return await with_builds("cuda")
+        except SolverError as error:
+            print(f"{error}\nWarning: no CUDA builds suit this machine. The GPU will not be used.")
+    return await with_builds("cpu")
 
 
 async def create(prefix: Path) -> None:
     wanted = yaml.safe_load((Path(__file__).parents[1] / "environment.yml").read_text())
-    machine = rattler.VirtualPackage.detect()
-    has_gpu = any(package.into_generic().name.normalized == "__cuda" for package in machine)
-    # Left alone, a solver may pick the CPU builds on a machine with a GPU.
-    build = "cuda" if has_gpu else "cpu"
     *packages, from_pypi = wanted["dependencies"]
-    specs = [*packages, f"pytorch * {build}*", f"detectron2 * {build}*"]
-    print(f"Solving environment.yml with the {build} builds ...", flush=True)
-    records = await rattler.solve(wanted["channels"], specs, virtual_packages=machine)
+    records = await solve(wanted["channels"], packages)
     print(f"Installing {len(records)} packages into {prefix} ...", flush=True)
     await rattler.install(records, prefix)
-    subprocess.run(
-        [f"{prefix}/bin/python", "-m", "pip", "install", "-q", *from_pypi["pip"]], check=True
-    )
+    pip = [f"{prefix}/bin/python", "-m", "pip", "install", "--quiet"]
+    subprocess.run([*pip, *from_pypi["pip"]], check=True)
 
 
 if __name__ == "__main__":
