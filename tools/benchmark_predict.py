@@ -64,10 +64,12 @@ class Benchmark:
         self.predictor = Predictor(args.weights, NATIVE, self.device)
         self.model, self.info, _ = load_trained(args.weights, NATIVE, self.device)
         self.eager = Segmenter(self.model, self.info, eager=True)
-        self.rgb = read_image(args.image) if args.image else make_surface(*args.frame, seed=0)[0]
+        height, width = args.frame
+        self.rgb = read_image(args.image) if args.image else make_surface(height, width, 0)[0]
         self.half = torch.float16 if self.on_gpu else fast_dtype(self.device)
         self.half_name = str(self.half).removeprefix("torch.")
-        self.channels_last = copy.deepcopy(self.model).to(memory_format=torch.channels_last)
+        self.channels_last = copy.deepcopy(self.model)
+        self.channels_last.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def frame(self) -> None:
         image, plain = self.predictor.read(self.rgb), PlainNetwork(self.channels_last)

@@ -1,8 +1,10 @@
-"""Work ahead of a consumer on threads. Decoders, zlib and PyTorch all release the GIL."""
+"""Reading and writing on threads. Decoders, zlib and PyTorch all release the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from queue import Queue
+from threading import Event
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -27,10 +29,26 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
-    """The same items, each made while the consumer works on the one before. None may be None."""
+def consume_behind(consumer: Callable[[Iterator[Item]], None], items: Iterable[Item]) -> None:
+    """Make the items on this thread, while another passes them to `consumer`."""
+    queue: Queue[list[Item]] = Queue(1)
+    feed = (item for (item,) in iter(queue.get, []))
+    stopped = Event()
+
+    def consume() -> None:
+        try:
+            consumer(feed)
+        finally:
+            stopped.set()
+            deque(feed, maxlen=0)  # Or the maker would wait for ever.
+
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
+        consumed = pool.submit(consume)
+        try:
+            for item in items:
+                queue.put([item])
+                if stopped.is_set():
+                    break
+        finally:
+            queue.put([])
+        consumed.result()

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from ..augment import test_size
 from ..data import DataInfo
 from ..errors import UserError
-from ..hardware import keep_freed_memory
 from ..modeling import InferenceNetwork
 from .framing import Framing, is_size
 from .tiling import BlendingTiler, ExactTiler, Rows, join_bands
@@ -55,7 +54,6 @@ class Segmenter:
         eager: bool = False,
     ) -> None:
         _check_settings(mode, crop_size, stride, min_sizes or scales)
-        keep_freed_memory()
         self.info, self.mode, self.flip = info, mode, flip
         self.network = InferenceNetwork(model, eager=eager)
         self.device, self.num_classes = self.network.device, self.network.num_classes
@@ -91,10 +89,11 @@ class Segmenter:
     @torch.no_grad()
     def labels(self, image: np.ndarray) -> Tensor:
         """H,W class ids on the device: uint8, or int16 past 256 classes."""
-        if not self._is_native(*image.shape[:2]):
+        height, width = image.shape[:2]
+        if not self._is_native(height, width):
             return self.to_labels(self.logits(image))
-        self.check_memory(*image.shape[:2], scores=False)
-        return join_bands(self._label_bands(as_tensor(image)), len(image))
+        self.check_memory(height, width, scores=False)
+        return join_bands(self._label_bands(as_tensor(image)), height)
 
     @torch.no_grad()
     def logits(self, image: np.ndarray) -> Tensor:

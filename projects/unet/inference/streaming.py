@@ -1,13 +1,15 @@
 """Segment a TIFF too large for memory, from file to file."""
 
-from collections.abc import Iterator
+import ctypes
+import platform
 from contextlib import ExitStack, closing
+from itertools import starmap
 
 import numpy as np
 from tqdm import tqdm
 
 from ..data import conform_image
-from .background import one_ahead
+from .background import consume_behind
 from .counting import RegionCounter
 from .jobs import Job
 from .outputs import OutputFolder, replacing
@@ -46,22 +48,30 @@ def stream_tiff(
     with ExitStack() as stack:
         stored = stack.enter_context(closing(source.blocks()))
         blocks = (picture.add(conform_image(block, info.image, job.source)) for block in stored)
-        image = RowWindow(blocks, (*size, info.image.channels))
-        results = stack.enter_context(closing(one_ahead(segmenter.stream(image, probabilities))))
+        image = RowWindow(blocks, (*size, info.image.channels), info.image.dtype)
         progress = stack.enter_context(tqdm(total=source.height, unit="row", leave=False))
+        mask_path = stack.enter_context(replacing(output.tiff_mask(job)))
         if probabilities:
             write_probabilities = stack.enter_context(output.probability_writer(job, *size))
 
-        def label_bands() -> Iterator[np.ndarray]:
-            for labels, scores in results:
-                if scores is not None:
-                    write_probabilities(mask.rows, scores)
-                counts.add(labels)
-                progress.update(len(labels))
-                yield mask.add(labels)
+        def record(labels: np.ndarray, scores: np.ndarray | None) -> np.ndarray:
+            if scores is not None:
+                write_probabilities(mask.rows, scores)
+            counts.add(labels)
+            progress.update(len(labels))
+            _release_freed_memory()
+            return mask.add(labels)
 
-        with replacing(output.tiff_mask(job)) as path:
-            write_tiff_mask(path, label_bands(), source, info)
+        consume_behind(
+            lambda bands: write_tiff_mask(mask_path, starmap(record, bands), source, info),
+            segmenter.stream(image, probabilities),
+        )
     if overlays:
         output.write_overlay(job, np.concatenate(picture.bands), np.concatenate(mask.bands))
     return counts
+
+
+def _release_freed_memory() -> None:
+    """Return the heap's holes to the system: they would otherwise outgrow what is in use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from ..data import DataInfo
@@ -20,7 +21,7 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 # GeoTIFF's pixel scale, tie points, transformation and keys, and rational polynomial coefficients.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 _TILE = 256
-_BLOCK_BYTES, _READ_AHEAD_BYTES, _MAX_BLOCK_BYTES = 16 << 20, 96 << 20, 256 << 20
+_BLOCK_BYTES, _READ_AHEAD_BYTES, _MAX_BLOCK_BYTES = 16 << 20, 64 << 20, 256 << 20
 
 
 class TiffSource:
@@ -105,30 +106,39 @@ def _read(file: int, offset: int, size: int) -> bytes:
 
 
 class RowWindow:
-    """An H,W,C image, for a tiler, out of its blocks of rows. Rows above a request are dropped."""
+    """An H,W,... image out of its blocks of rows, to be read from the top down with no gaps.
 
-    def __init__(self, blocks: Iterable[np.ndarray], shape: tuple[int, ...]) -> None:
+    A read is valid until the next one. They share a buffer, as fresh ones would fragment the heap.
+    """
+
+    def __init__(
+        self, blocks: Iterable[np.ndarray], shape: tuple[int, ...], dtype: DTypeLike
+    ) -> None:
         self.shape = shape
         self._blocks = iter(blocks)
-        self._held: list[np.ndarray] = []
-        self._top = 0
+        self._buffer = self._unread = np.empty((0, *shape[1:]), dtype)
+        self._top = self._bottom = 0
 
     def __getitem__(self, rows: slice) -> Tensor:
         return as_tensor(self.read(rows.start, rows.stop))
 
     def read(self, top: int, bottom: int) -> np.ndarray:
-        if top < self._top:
-            raise IndexError(f"Row {top} is gone: rows must be read from the top down.")
-        while self._top + sum(map(len, self._held)) < min(bottom, self.shape[0]):
-            self._held.append(next(self._blocks))
-        while self._top + len(self._held[0]) <= top:
-            self._top += len(self._held.pop(0))
-        self._held[0], self._top = self._held[0][top - self._top :], top
-        parts, missing = [], bottom - top
-        for block in self._held:
-            parts.append(block[: max(missing, 0)])
-            missing -= len(block)
-        return np.concatenate(parts)
+        bottom = min(bottom, self.shape[0])
+        if not self._top <= top <= self._bottom <= bottom:
+            raise IndexError(f"Rows {top}:{bottom} cannot follow {self._top}:{self._bottom}.")
+        kept = self._buffer[top - self._top : self._bottom - self._top]
+        if len(self._buffer) < bottom - top:
+            # Later bands are taller by a margin; pages that are never used cost nothing.
+            self._buffer = np.empty((2 * (bottom - top), *self.shape[1:]), self._buffer.dtype)
+        rows, filled = self._buffer[: bottom - top], len(kept)
+        rows[:filled] = kept
+        while filled < len(rows):
+            block = self._unread if len(self._unread) else next(self._blocks)
+            taken, self._unread = np.split(block, [len(rows) - filled])
+            rows[filled : filled + len(taken)] = taken
+            filled += len(taken)
+        self._top, self._bottom = top, bottom
+        return rows
 
 
 def write_tiff_mask(
@@ -141,9 +151,9 @@ def write_tiff_mask(
     dtype = np.dtype(np.uint8 if info.num_classes <= 256 else np.uint16)
 
     def tiles() -> Iterator[np.ndarray]:
-        labels = RowWindow(bands, shape)
+        labels = RowWindow(bands, shape, dtype)
         for top in range(0, source.height, _TILE):
-            row = labels.read(top, top + _TILE).view(dtype)
+            row = labels.read(top, top + _TILE).copy()
             yield from (row[:, left : left + _TILE] for left in range(0, source.width, _TILE))
 
     tifffile.imwrite(
