@@ -204,6 +204,13 @@ def test_blended_colours_need_a_line(tmp_path):
     np.testing.assert_array_equal(masks[masks != 255], expected(range(4))[masks != 255])
 
 
+def test_ids_among_colours_need_a_line(tmp_path):
+    write_set(tmp_path, lambda seed: COLORS[labels(seed)] if seed > 3 else labels(seed))
+    assert "holds ids, but other masks hold colours" in inspect(tmp_path)[1]
+    save(tmp_path / "dataset.yaml", 'classes: {a: 0, b: [1, "#008000"], c: [2, "#800000"]}')
+    assert_reads_as(tmp_path, labels)
+
+
 def test_photographs_are_not_taken_for_masks(tmp_path):
     assert "no flat regions" in inspect(write_set(tmp_path, lambda s: picture(s, (24, 32))))[1]
 

@@ -90,6 +90,8 @@ def test_described_layouts(tmp_path, image, mask, description):
         "/home/other/set/images/shot {n}.jpg",
         "images/shot {n}.jpg masks/shot {n}.png",
         "shot {n}.jpg shot {n}.png",
+        "masks/shot {n}.png,checked,images/shot {n}.jpg",
+        "7,shot {n}.jpg,checked",
         "D:\\set\\images\\shot {n}.jpg\tD:\\set\\masks\\shot {n}.png",
         '"/mnt/images/shot {n}.png","/mnt/masks/shot {n}.png"',
     ],

@@ -240,6 +240,19 @@ def test_faulty_labelme_files_are_all_named(tmp_path):
         assert part in errors
 
 
+def test_labels_that_look_alike_are_one_class_or_reported(tmp_path):
+    spellings = ["café noir", "cafe\u0301\xa0noir ", "Café noir"]
+    save(tmp_path / "x.png", picture(0))
+    shapes = [shape(label, "point", (10 * i, 5)) for i, label in enumerate(spellings)]
+    save(tmp_path / "x.json", {"shapes": shapes})
+    data, _, warnings = inspect(f"{tmp_path}:all")
+    assert data.info.class_names == ["background", "Café noir", "café noir"]
+    assert "differ only in case" in warnings
+
+    save(tmp_path / "x.json", {"shapes": [shape("a", "point", (float("nan"), 5))]})
+    assert "no position in the image" in inspect(f"{tmp_path}:all")[1]
+
+
 def test_two_formats_need_a_line(tmp_path):
     write_labelme(tmp_path)
     save(tmp_path / "train/0_mask.png", labels(0))

@@ -39,6 +39,12 @@ class Census:
         return bool(one and zero & white and not one & white)
 
     @property
+    def grey_id(self) -> int:
+        """A value of the grey masks that is too dark to be meant as a colour, or 0."""
+        values = self._values[(self._kinds == Kind.GREY) & (self._values < 16)]
+        return int(values.max(initial=0))
+
+    @property
     def like_photographs(self) -> bool:
         return len(self.values) > 64 and self._solid.sum() < 0.25 * self._pixels.sum()
 

@@ -149,6 +149,11 @@ def _by_color(decision: Decision) -> Classes:
         names = [name for name in names if pack_color(legend.colors[name]) not in void]
         table = decision.table("color", [[pack_color(legend.colors[name])] for name in names])
     else:
+        if (value := decision.census.grey_id) and not legend.encoding:
+            decision.ask(
+                f"{decision.census.file_with(value)}: holds ids, but other masks hold colours",
+                ('classes: {background: 0, NAME: [1, "#ff0000"]}', "each id and its colour"),
+            )
         on_black = len(names) == len(seen) == 2 and seen[0] == 0
         if decision.census.stray_colors or (names and not on_black):
             _ask_about_colors(decision, seen)

@@ -117,19 +117,15 @@ def _read_picture(file: io.BufferedReader, path: str | Path) -> Raster:
     tagged = "exif" in header.info  # Asking a PNG for tags that it lacks would decode it.
     orientation = header.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
 
-    if (
-        (lossy or header.format in ("PNG", "PPM"))
-        and header.mode in ("RGB", "RGBA")
-        or (lossy and header.mode == "L")
-    ):
+    if header.format in ("JPEG", "MPO", "PNG", "PPM") and header.mode in ("L", "RGB", "RGBA"):
         # OpenCV is faster here, and Pillow would cut 16-bit colour to 8 bits.
         file.seek(0)
         pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
         if pixels is None:
             raise UserError(f"{path}: cannot be read: it is truncated or damaged")
-        if pixels.ndim == 3:
-            swap = cv2.COLOR_BGR2RGB if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA
-            pixels = cv2.cvtColor(pixels, swap)
+        if header.mode != "L":
+            swap = cv2.COLOR_BGR2RGB if header.mode == "RGB" else cv2.COLOR_BGRA2RGBA
+            pixels = cv2.cvtColor(pixels, swap, pixels)
         return Raster(pixels, None, orientation, lossy)
 
     palette = None

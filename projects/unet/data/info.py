@@ -3,6 +3,7 @@
 import colorsys
 import functools
 import hashlib
+import unicodedata
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -38,9 +39,18 @@ def default_color(class_id: int) -> Color:
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
+def clean_label(label: object) -> str:
+    """A label as it looks, whatever spaces and accents the keyboard made."""
+    if not isinstance(label, str | int) or not str(label).strip():
+        raise ValueError("a label is empty")
+    return " ".join(unicodedata.normalize("NFC", str(label)).split())
+
+
 def plain_name(label: str) -> str:
     """One spelling for the tools' `_background_`, `Background` and `background`."""
-    return BACKGROUND if label.strip("_").lower() == BACKGROUND else label
+    if label.strip("_ ").lower() == BACKGROUND:
+        return BACKGROUND
+    return clean_label(label) if label.strip() else label
 
 
 def name_key(label: str) -> int:

@@ -1,5 +1,6 @@
 """The check that `unet check` prints and that training runs first: names in, data sets out."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -170,6 +171,11 @@ class Inspection:
 
     def _check_classes(self, data: Data) -> None:
         names = np.array(data.info.class_names)
+        spellings = Counter(name.casefold() for name in names)
+        if twins := [name for name in names if spellings[name.casefold()] > 1]:
+            self.problems.warnings.append(
+                f"{some(twins)}: these classes differ only in case; `classes:` can merge them"
+            )
         for dataset in filter(None, [data.train, *data.test]):
             present = names[dataset.class_pixels > 0]
             # With one class, a model that predicts it everywhere would score 100.

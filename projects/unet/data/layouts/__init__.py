@@ -46,23 +46,25 @@ def list_samples(description: Description) -> Listing:
         )
     listing = listings[usable[0]]
     listing.samples.sort(key=lambda sample: sample.name)
-    for split, entries in description.splits.items():
-        found = all(
-            (description.root / entry).is_file()
-            or any(f"/{entry.strip('/')}/" in f"/{f}" for f in files)
-            for entry in entries
-        )
-        if not found or not any(sample.split == split_name(split) for sample in listing.samples):
-            listing.of(split_name(split)).raise_errors()
-            raise UserError(
-                f"{description.where}: `{split}: {some(entries)}` is missing, or has no labelled image"
-            )
+    _check_declared_splits(listing, description, files)
     given: dict[str, Any] = {f.name: getattr(description.legend, f.name) for f in fields(Legend)}
     if given["names"]:
         listing.legend = Legend()
     given = {key: value for key, value in given.items() if value or value is False}
     listing.legend = replace(listing.legend, **given)
     return listing
+
+
+def _check_declared_splits(listing: Listing, description: Description, files: list[str]) -> None:
+    for split, entries in description.splits.items():
+        folders = [e.strip("/") for e in entries if not (description.root / e).is_file()]
+        exist = all(any(f"/{folder}/" in f"/{name}" for name in files) for folder in folders)
+        if not exist or not any(sample.split == split_name(split) for sample in listing.samples):
+            listing.of(split_name(split)).raise_errors()
+            raise UserError(
+                f"{description.where}: `{split}: {some(entries)}` is missing, "
+                "or has no labelled image"
+            )
 
 
 def _read(name: str, description: Description, files: list[str]) -> Listing:

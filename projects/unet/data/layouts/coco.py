@@ -10,6 +10,7 @@ import numpy as np
 from ...errors import UserError
 from ..description import Description, read_text
 from ..images import is_image, reading
+from ..info import clean_label
 from ..masks import Canvas, RawLabels
 from .listing import Listing, below, new_sample, read_place, split_name, stem_of
 from .lists import Finder
@@ -23,8 +24,8 @@ class CocoImage:
     regions: list[tuple[str, Any]] = field(repr=False)  # Label and segmentation
 
     def read(self, height: int, width: int) -> RawLabels:
-        size = self.size[0] or height, self.size[1] or width
         with reading(f"{self.path}, image {self.image_id}"):
+            size = int(self.size[0] or height), int(self.size[1] or width)
             canvas = Canvas(*size)
             for label, segmentation in self.regions:
                 if not segmentation:
@@ -92,7 +93,7 @@ def read(description: Description, files: list[str]) -> Listing:
                 listing.of(split).warnings.append(f"{path}: holds no annotations, and is left out")
                 continue
             categories = dict(
-                sorted((c["id"], str(c["name"]).strip()) for c in content["categories"])
+                sorted((c["id"], clean_label(c["name"])) for c in content["categories"])
             )
             listing.legend.names = list(
                 dict.fromkeys([*listing.legend.names, *categories.values()])

@@ -13,12 +13,14 @@ from PIL import Image
 from ...errors import UserError
 from ..description import Description, read_text
 from ..images import is_image, reading
+from ..info import clean_label
 from ..masks import Canvas, RawLabels
 from .legends import read_legend
 from .listing import MASK, Listing, below, place_of
 from .pairing import pair
 
 _LINE_WIDTH, _POINT_RADIUS = 10, 5
+_FARTHEST = 1e6
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +37,10 @@ class LabelMeFile:
             return canvas.labels()
 
     def _draw(self, canvas: Canvas, shape: dict[str, Any]) -> None:
-        label, kind = shape["label"].strip(), shape.get("shape_type") or "polygon"
+        label, kind = clean_label(shape["label"]), shape.get("shape_type") or "polygon"
         points = [(float(x), float(y)) for x, y in shape["points"]]
+        if not (np.abs(points) < _FARTHEST).all():
+            raise ValueError(f"`{label}` has a point that is no position in the image")
         ink, draw = canvas.ink(label), canvas.draw
         if kind in ("polygon", "oriented_rectangle") and len(points) >= 3:
             draw.polygon(points, fill=ink, outline=ink)

@@ -29,7 +29,7 @@ def read_legend(description: Description, files: list[str]) -> Legend:
 
 def _lines(path: Path) -> list[str]:
     lines = (line.strip() for line in read_text(path).splitlines())
-    return [line for line in lines if line.strip(",;") and not line.startswith("#")]
+    return [line for line in lines if line.strip(",;")]
 
 
 def _rows(lines: list[str]) -> list[list[str]]:
@@ -55,7 +55,7 @@ def _painted(path: Path, entries: list[tuple[str, str]], form: str) -> Legend:
 
 
 def _cvat(path: Path, lines: list[str]) -> Legend:
-    cells = [[*line.rsplit(":", 3), ""] for line in lines]
+    cells = [[*line.rsplit(":", 3), ""] for line in lines if not line.startswith("#")]
     return _painted(path, [(row[0].strip(), row[1]) for row in cells], "name:r,g,b::")
 
 
@@ -66,12 +66,17 @@ def _class_dict(path: Path, lines: list[str]) -> Legend:
 
 
 def _roboflow(path: Path, lines: list[str]) -> Legend:
-    rows = _rows(lines)
+    header, *rows = _rows(lines) or [[]]
+    header = [cell.lower() for cell in header]
+    if not {"pixel value", "class"} <= set(header) or not rows:
+        raise UserError(f"{path}: expected the line `Pixel Value, Class`, then one line a class")
     keys: dict[str, list[str]] = {}
-    for row in rows[1:] if rows and rows[0][0].lower().startswith("pixel") else rows:
-        if len(row) < 2 or not row[0].isdecimal() or not row[1] or any(row[2:]):
-            raise UserError(f"{path}: expected `Pixel Value, Class`, at `{', '.join(row)}`")
-        keys.setdefault(row[1], []).append(row[0])
+    for row in rows:
+        cells = dict(zip(header, row, strict=False))
+        value, name = cells.get("pixel value", ""), cells.get("class")
+        if not value.isdecimal() or not name or any(row[len(header) :]):
+            raise UserError(f"{path}: expected a whole number and a name, at `{', '.join(row)}`")
+        keys.setdefault(name, []).append(value)
     return Legend(names=sorted(keys, key=lambda name: int(keys[name][0])), keys=keys)
 
 

@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from ...errors import UserError
 from ..description import Description, read_text
-from ..images import is_image
+from ..images import IMAGE_SUFFIXES, is_image
 from ..masks import MaskFile
+from ..problems import Problems
 from .listing import ROLES, Listing, Sample, fold, new_sample, read_place, split_name
 
 LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
@@ -64,49 +67,73 @@ def find_lists(description: Description, files: list[str]) -> dict[str, list[str
     return lists
 
 
+class _Lines:
+    """Turns a list's lines into samples, or raises LookupError with the reason."""
+
+    def __init__(self, listing: Listing, description: Description, files: list[str]) -> None:
+        self._description = description
+        self._paired = {sample.name: sample for sample in listing.samples}
+        self._masks = {sample.labels.path for sample in listing.samples}
+        self._images = Finder([sample.name for sample in listing.samples + listing.unlabelled])
+        self._pictures = Finder([name for name in files if is_image(name)])
+
+    def sample(self, line: str, split: str) -> Sample:
+        cells = [cell for cell in re.split(r'\s*"?[,;\t]\s*"?|^"|"$', line) if is_image(cell)]
+        halves = [(line[: gap.start()], line[gap.end() :]) for gap in _SEPARATOR.finditer(line)]
+        for first, second in [(cells[0], cells[1])] if len(cells) == 2 else halves:
+            if sample := self._pair(first, second, split):
+                return sample
+        # A pair whose image is missing must not pass for the name of its mask.
+        is_pair = any(
+            is_image(first.strip('"')) and is_image(second.strip('"')) for first, second in halves
+        )
+        found = [] if is_pair or len(cells) > 1 else self._images.find(line, split)
+        if not found and len(cells) == 1 and not is_pair:  # Among other columns
+            found = self._images.find(cells[0], split)
+        if len(found) != 1:
+            raise LookupError(f"could be {' or '.join(found)}" if found else "was not found")
+        if found[0] not in self._paired:
+            raise LookupError("has no labels")
+        return self._paired[found[0]]
+
+    def _pair(self, first: str, second: str, split: str) -> Sample | None:
+        root = self._description.root
+        image, mask = self._pictures.find(first, split), self._pictures.find(second, split)
+        if len(image) > 1 or len(mask) > 1:  # Bare names: the folders tell the two apart.
+            image = self._images.find(first, split)
+            mask = [name for name in mask if f"{root}/{name}" in self._masks]
+        if len(image) != 1 or len(mask) != 1 or image == mask:
+            return None
+        if f"{root}/{image[0]}" in self._masks and mask[0] in self._paired:
+            image, mask = mask, image
+        return new_sample(self._description, image[0], MaskFile(f"{root}/{mask[0]}"))
+
+    def read(self, path: Path, split: str, errors: list[str]) -> Iterator[Sample]:
+        lines = (line.strip().strip(",;") for line in read_text(path).splitlines())
+        rows = [(number, line) for number, line in enumerate(lines, 1) if line and line[0] != "#"]
+        if rows and _is_header(rows[0][1]) and not self._images.find(rows[0][1]):
+            del rows[0]
+        if not rows:
+            raise UserError(f"{path}: lists no images")
+        for number, line in rows:
+            try:
+                yield replace(self.sample(line, split), split=split)
+            except LookupError as error:
+                errors.append(f"{path}:{number}: `{line}` {error}")
+
+
 def apply_lists(listing: Listing, description: Description, files: list[str]) -> None:
     """Make each listed split exactly what its list files say."""
     lists = find_lists(description, files)
     if not lists:
         return
-    paired = {sample.name: sample for sample in listing.samples}
-    unlabelled = {sample.name: sample for sample in listing.unlabelled}
-    images, pictures = Finder([*paired, *unlabelled]), Finder([f for f in files if is_image(f)])
-    listed: dict[tuple[str, str], Sample] = {}
-
-    def sample_of(line: str, split: str) -> Sample:
-        for gap in _SEPARATOR.finditer(line):
-            image = pictures.find(line[: gap.start()], split)
-            mask = image and pictures.find(line[gap.end() :], split)
-            if len(image) > 1 or len(mask) > 1:  # Bare names: the folders tell the two apart.
-                image = images.find(line[: gap.start()], split)
-                mask = [name for name in mask if name not in paired and name not in unlabelled]
-            if len(image) == len(mask) == 1 and image != mask:
-                return new_sample(description, image[0], MaskFile(f"{description.root}/{mask[0]}"))
-        # A pair whose image is missing must not pass for the name of its mask.
-        is_pair = any(is_image(line[: gap.start()].strip('"')) for gap in _SEPARATOR.finditer(line))
-        found = [] if is_pair else images.find(line, split)
-        if len(found) != 1:
-            raise LookupError(f"could be {' or '.join(found)}" if found else "was not found")
-        if found[0] not in paired:
-            raise LookupError("has no labels")
-        return paired[found[0]]
-
+    lines, listed = _Lines(listing, description, files), {}
     for split, names in lists.items():
-        listing.problems.pop(split, None)
-        for path in (description.root / name for name in names):
-            with listing.of(split).collect():
-                lines = [line.strip().strip(",;") for line in read_text(path).splitlines()]
-                rows = [(n, line) for n, line in enumerate(lines, 1) if line and line[0] != "#"]
-                if not rows:
-                    raise UserError(f"{path}: lists no images")
-                for number, line in rows:
-                    try:
-                        sample = sample_of(line, split)
-                        listed[split, sample.name] = replace(sample, split=split)
-                    except LookupError as error:
-                        if number != rows[0][0] or not _is_header(line):
-                            listing.of(split).errors.append(f"{path}:{number}: `{line}` {error}")
+        problems = listing.problems[split] = Problems()
+        for name in names:
+            with problems.collect():
+                for sample in lines.read(description.root / name, split, problems.errors):
+                    listed[split, sample.name] = sample
 
     used = {name for _, name in listed}
     others = [s for s in listing.samples if s.name not in used]
@@ -123,7 +150,6 @@ def apply_lists(listing: Listing, description: Description, files: list[str]) ->
 
 
 def _is_header(line: str) -> bool:
-    words = re.findall(r"[^\W_]+", line.lower())
-    return all(
-        word in ROLES or word in ("path", "file", "filename", "name", "id") for word in words
-    )
+    words = set(re.findall(r"[^\W_]+", line.lower()))
+    is_file = any(suffix[1:] in words for suffix in IMAGE_SUFFIXES) or re.search(r"\d", line)
+    return not is_file and bool(words & {*ROLES, "path", "file", "filename", "name", "id"})
