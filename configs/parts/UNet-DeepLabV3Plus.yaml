@@ -2,7 +2,7 @@
 _BASE_: ../UNet-DS8-Semantic.yaml
 MODEL:
   SEM_SEG_HEAD:
-    NAME: DeepLabV3PlusHead
+    NAME: AnySizeDeepLabV3PlusHead  # DeepLabV3PlusHead takes only multiples of the crop
     IN_FEATURES: [p1, p3]
     COMMON_STRIDE: 2
     PROJECT_CHANNELS: [24]

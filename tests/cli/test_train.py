@@ -2,7 +2,6 @@ import os
 import shutil
 import subprocess
 import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -162,13 +161,11 @@ def test_new_data_is_scored_with_or_without_the_training_data(runs, capsys):
 def test_a_plan_is_made_once_and_overrides_win(runs, monkeypatch):
     calls = []
 
-    def plan_config(dataset, minutes):
-        calls.append((dataset, minutes))
+    def plan_config(cfg, minutes, opts):
+        calls.append((*cfg.DATASETS.TRAIN, minutes))
         return yaml.safe_dump(TINY | {"SOLVER.MAX_ITER": 4 + len(calls)})
 
-    monkeypatch.setitem(
-        sys.modules, "unet.planning", types.SimpleNamespace(plan_config=plan_config)
-    )
+    monkeypatch.setattr("unet.cli.train.plan_config", plan_config)
     words = ["--data", "data", "--minutes", "2", "--resume", "OUTPUT_DIR", "out", "SEED", 9]
     assert train(*words) == 0
     assert (runs.checkpoint()["steps"], runs.checkpoint()["config"]["SEED"]) == (5, 9)

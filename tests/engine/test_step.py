@@ -174,7 +174,7 @@ def test_replayed_steps_follow_eager_steps_and_the_rate(optimizer, path, toleran
 def test_only_long_runs_compile():
     model = make_model((16, 32, 32, 64), "cuda")
     optimizer = torch.optim.SGD(model.parameters(), fused=True)
-    short, long = (choose_path(model, optimizer, n * 16 * 384**2, False) for n in (500, 90_000))
+    short, long = (choose_path(model, optimizer, 16 * 384**2, n, False) for n in (500, 90_000))
     assert short.cuda_graph and not short.compiled
     assert long.cuda_graph and long.compiled
 

@@ -55,7 +55,7 @@ def describe_model(entry: Mapping[str, Any]) -> str:
         raise UserError(f"A checkpoint cannot hold {value!r} in `model`: use plain values and L().")
 
     def name(target: Any) -> str:
-        part = locate(target) if isinstance(target, str) else target
+        part: Any = locate(target) if isinstance(target, str) else target
         if _parts().get(getattr(part, "__name__", "")) is not part:
             raise UserError(
                 f"`model` calls {target}, which a checkpoint could not rebuild. Register it in "

@@ -20,6 +20,7 @@ from ..engine.config_file import find_config, is_run_config, merge_file
 from ..engine.logs import start_log
 from ..engine.ranks import on_main
 from ..errors import UserError
+from ..planning import plan_config, plan_length
 
 logger = logging.getLogger(__name__)
 
@@ -132,17 +133,22 @@ def _plan(args: Namespace, given: CfgNode) -> Path:
     path = folder.path / "plan.yaml"
     if args.resume and path.exists():
         return path
-    datasets = (args.data,) if args.data else given.DATASETS.TRAIN
-    if len(datasets) != 1:
-        raise UserError("--minutes plans for one data set: name it with --data.")
+    if not args.data and not given.DATASETS.TRAIN:
+        raise UserError("--minutes plans for a data set: name it with --data.")
     if args.resume and folder.checkpoints():
         raise UserError(f"The run in {folder.path} was not planned: resume it without --minutes.")
     folder.require_unused()
-    from ..planning import plan_config
-
+    given = given.clone()
+    if args.data:
+        _use_data(args, given)
+        apply_overrides(given, args.opts)
     folder.lock()
     try:
-        write_atomically(path, plan_config(datasets[0], args.minutes).encode())
+        if args.config_file:
+            plan = plan_length(given, args.minutes)
+        else:
+            plan = plan_config(given, args.minutes, args.opts)
+        write_atomically(path, plan.encode())
     finally:
         folder.unlock()
     logger.info("Wrote the plan, with a reason for each choice, to %s", path)

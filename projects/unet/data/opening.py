@@ -79,6 +79,7 @@ def prepare_data(cfg: CfgNode, saved: DataInfo | None = None) -> Data:
     # update() also writes to a frozen config.
     cfg.MODEL.update(normalisation)
     head.update(NUM_CLASSES=data.info.num_classes, IGNORE_VALUE=data.info.ignore_value)
+    cfg.MODEL.POINT_HEAD.update(NUM_CLASSES=data.info.num_classes)
     cfg.DATASETS.update(
         TRAIN=tuple(dataset.name for dataset in data.train_parts),
         TEST=tuple(dataset.name for dataset in data.test),

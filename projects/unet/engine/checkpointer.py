@@ -33,7 +33,7 @@ class RunCheckpointer:
     """Every rank calls these methods, and rank 0 alone touches the files."""
 
     def __init__(self, trainer: Any) -> None:
-        self._trainer = weakref.proxy(trainer)
+        self._trainer: Any = weakref.proxy(trainer)
         self._run_id = uuid.uuid4().hex
         self._sources: list[str] = []
         self._training: dict[str, Any] = {}

@@ -51,7 +51,8 @@ class TrainStep:
         self._augment = augment.to(self.device) if augment else None
         self._iterations, self._deterministic, self._clip = iterations, deterministic, clip
         self._average = WeightAverage(model, ema_decay) if ema_decay else None
-        dtype = (self.path or choose_path(model, optimizer, None, deterministic)).dtype
+        self.batch_pixels = 0  # Known on a GPU, from the first batch of a fixed shape
+        dtype = (self.path or self._choose_path()).dtype
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self._seed = torch.initial_seed()
         self._run: Callable[[Any], None] | None = None
@@ -75,15 +76,19 @@ class TrainStep:
         if self._average:
             self._average.update(iteration)
 
+    def _choose_path(self) -> StepPath:
+        return choose_path(
+            self.model, self.optimizer, self.batch_pixels, self._iterations, self._deterministic
+        )
+
+    def _on_device(self, batch: Batch) -> Batch:
+        return {key: value.to(self.device) for key, value in batch.items()}
+
     def _prepare(self, batch: Batch | list[dict[str, Any]]) -> Callable[[Any], None]:
         on_gpu = self.device.type == "cuda"
-        if self.path is None:
-            pixels = None
-            if on_gpu and isinstance(batch, dict) and self._augment:
-                _, targets = self._augment({k: v.to(self.device) for k, v in batch.items()})
-                pixels = targets.numel() * self._iterations
-            self.path = choose_path(self.model, self.optimizer, pixels, self._deterministic)
-        path = self.path
+        if on_gpu and isinstance(batch, dict) and self._augment:
+            self.batch_pixels = self._augment(self._on_device(batch))[1].numel()
+        path = self.path = self.path or self._choose_path()
         if path != StepPath():
             keep_freed_memory()
         if on_gpu:
@@ -106,13 +111,12 @@ class TrainStep:
             return GpuRunner(self._step, self.optimizer, path.cuda_graph)
         return self._step
 
-    def _compile(self, host_batch: Any) -> None:
+    def _compile(self, batch: Any) -> None:
         """Use the compiled code only if it agrees with the code it came from, on a real batch."""
         assert self.path is not None
-        batch = {key: value.to(self.device) for key, value in host_batch.items()}
         plain = self._augment_batch, self._losses
         compiled: Any = [torch.compile(part, dynamic=False) for part in plain]
-        if agree(self.model, batch, plain, compiled):
+        if agree(self.model, self._on_device(batch), plain, compiled):
             self._augment_batch, self._losses = compiled
         else:
             logger.warning("The compiled step gives other gradients here, so it is not used.")
@@ -121,7 +125,7 @@ class TrainStep:
     def _step(self, batch: Any) -> None:
         assert self.path is not None
         if isinstance(batch, dict):
-            images, targets = self._augment_batch({k: v.to(self.device) for k, v in batch.items()})
+            images, targets = self._augment_batch(self._on_device(batch))
             batch = (images if self.path.channels_last else images.contiguous()), targets
         self.optimizer.zero_grad()
         losses, confusion = self._losses(batch)

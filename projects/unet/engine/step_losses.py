@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from detectron2.modeling import SemanticSegmentor
 from detectron2.structures import ImageList
 from torch import Tensor, nn
 
@@ -15,7 +16,7 @@ _METRIC_STRIDE = 4
 class BatchLosses(nn.Module):
     """What `SemanticSegmentor.forward` computes in training, on tensors, so it can be captured."""
 
-    def __init__(self, model: nn.Module, dtype: torch.dtype) -> None:
+    def __init__(self, model: SemanticSegmentor, dtype: torch.dtype) -> None:
         super().__init__()
         self.model, self.dtype = model, dtype
         self.device_type = next(model.parameters()).device.type

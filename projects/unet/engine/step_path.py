@@ -4,11 +4,11 @@ import os
 import shutil
 
 import torch
+from detectron2.modeling import SemanticSegmentor
 from detectron2.utils import comm
-from torch import nn
 
 from ..hardware import fast_dtype
-from ..modeling.segmentor import is_unet
+from ..modeling.segmentor import feature_values, is_unet
 
 # A cold compile pays for itself once a run computes about this many feature values.
 _VALUES_WORTH_COMPILING = 4e11
@@ -32,23 +32,30 @@ class StepPath:
 
 
 def choose_path(
-    model: nn.Module, optimizer: torch.optim.Optimizer, run_pixels: int | None, deterministic: bool
+    model: SemanticSegmentor,
+    optimizer: torch.optim.Optimizer,
+    batch_pixels: int,
+    iterations: int,
+    deterministic: bool,
 ) -> StepPath:
-    """The fastest path for this hardware. `run_pixels` is None when batches vary in shape."""
+    """The fastest path for this hardware. `batch_pixels` is 0 when batches vary in shape."""
     device = next(model.parameters()).device
     on_gpu, unet = device.type == "cuda", is_unet(model)
-    static = on_gpu and unet and run_pixels is not None and not deterministic
-    shapes = model.backbone.output_shape().values() if unet else ()
-    values = (run_pixels or 0) * sum(shape.channels / shape.stride**2 for shape in shapes)
+    static = on_gpu and unet and batch_pixels > 0 and not deterministic
+    long = static and iterations >= iterations_worth_compiling(model, batch_pixels)
     fused = all(group.get("fused") for group in optimizer.param_groups)
     return StepPath(
         dtype=fast_dtype(device),
         channels_last=True,
         padded_widths=unet,
         folding=unet and on_gpu,
-        compiled=static and values >= _VALUES_WORTH_COMPILING and _can_compile(device),
+        compiled=long and _can_compile(device),
         cuda_graph=static and fused and comm.get_world_size() == 1,
     )
+
+
+def iterations_worth_compiling(model: SemanticSegmentor, batch_pixels: int) -> float:
+    return _VALUES_WORTH_COMPILING / (batch_pixels * feature_values(model))
 
 
 def _can_compile(device: torch.device) -> bool:

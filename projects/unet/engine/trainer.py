@@ -157,7 +157,7 @@ class UnetTrainer(DefaultTrainer):
         saved = DataInfo.from_dict(start.checkpoint["data"])
         if saved != self.data.info:
             self.data = prepare_data(self.cfg, saved)
-        vars(self).pop("data_loader", None)
+        self.__dict__.pop("data_loader", None)
 
     def _open_folder(self) -> None:
         logs.open_log_file(self.folder.path)

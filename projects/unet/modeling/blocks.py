@@ -1,7 +1,7 @@
 """The plain layers of a UNet. Every tensor is N,C,H,W."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from detectron2.layers import Conv2d, NaiveSyncBatchNorm
@@ -18,7 +18,7 @@ class SyncBatchNorm(NaiveSyncBatchNorm):
         return super().forward(x.to(self.weight.dtype)).to(x.dtype)
 
 
-_NORMS = {
+_NORMS: dict[str, Callable[[int], nn.Module | None]] = {
     "BN": nn.BatchNorm2d,
     "SyncBN": SyncBatchNorm,
     "GN": lambda width: nn.GroupNorm(math.gcd(8, width), width),

@@ -1,3 +1,5 @@
+from typing import Any
+
 from torch import Tensor, nn
 
 from ..errors import UserError
@@ -24,7 +26,7 @@ class TimmEncoder(nn.Module):
         self.net = self._create(pretrained=False, out_indices=self._stages)
         self.widths: list[int] = self.net.feature_info.channels()
 
-    def _create(self, **options: object) -> nn.Module:
+    def _create(self, **options: Any) -> Any:
         import timm
 
         return timm.create_model(
@@ -46,7 +48,7 @@ class TimmEncoder(nn.Module):
         stages = self.net.feature_info.module_name()[: max(level - self.first_level, 0)]
         if not stages:
             return []
-        modules = []
+        modules: list[nn.Module] = []
         for name, module in self.net.named_modules():
             if name == stages[-1] or name == stages[-1].replace(".", "_"):
                 return [*modules, module]

@@ -83,11 +83,12 @@ def padded_weights(weight: Tensor, in_widths: Sequence[int]) -> list[Tensor]:
 def padded_transposed(layer: nn.ConvTranspose2d) -> tuple[Tensor, Tensor]:
     """The weight I,O,2,2 and the bias O, at padded widths."""
     (weight,) = padded_weights(layer.weight, [layer.out_channels])
+    assert layer.bias is not None
     return weight, pad_dim(layer.bias, 0, weight.shape[1])
 
 
 def folded_weights(unit: ConvUnit, up: nn.ConvTranspose2d | None = None) -> list[Tensor]:
-    """One weight over cells for each input. With `up`, the last one reads `with_ones(up's input)`."""
+    """One weight over cells for each input. With `up`, the last reads `with_ones` of its input."""
     weights = [_fold_weight(part) for part in padded_weights(unit.weight, unit.in_widths)]
     if up is not None:
         weight, bias = padded_transposed(up)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from detectron2.modeling import SemanticSegmentor
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -61,7 +62,9 @@ def _folded_kernel(
     unit: ConvUnit, up: nn.ConvTranspose2d | None, padding: int, dtype: torch.dtype
 ) -> _Kernel:
     weights = folded_weights(unit, up)
-    return _Kernel(weights, cell_bias(unit, len(weights[0])), padding, unit.activation, dtype)
+    bias = cell_bias(unit, len(weights[0]))
+    assert bias is not None, "Folding BatchNorm gives every convolution a bias."
+    return _Kernel(weights, bias, padding, unit.activation, dtype)
 
 
 class FusedConv(nn.Module):
@@ -95,7 +98,7 @@ class FusedFoldedBlock(nn.Module):
 class FusedStandardize(nn.Module):
     """Both scalings of the input and the cast, in one pass over pixels of any type."""
 
-    def __init__(self, unet: nn.Module, dtype: torch.dtype) -> None:
+    def __init__(self, unet: SemanticSegmentor, dtype: torch.dtype) -> None:
         super().__init__()
         own = unet.backbone.standardize
         self.scale = (1 / (unet.pixel_std * own.std)).flatten()
@@ -123,7 +126,7 @@ class FusedPool(nn.Module):
         return torch.maximum(rows[..., 0::2], rows[..., 1::2])
 
 
-def fused_for_inference(unet: nn.Module, dtype: torch.dtype, fold: bool) -> nn.Module:
+def fused_for_inference(unet: SemanticSegmentor, dtype: torch.dtype, fold: bool) -> nn.Module:
     """From a model whose BatchNorm is folded. Its backbone takes raw pixels of any type."""
     blocks = foldable_blocks(unet.backbone) if fold else {}
     folded = {block: up for block, up in blocks.items() if block.conv1.norm is None}

@@ -1,8 +1,10 @@
 import copy
 import math
+from typing import Any
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from detectron2.modeling import SemanticSegmentor
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
@@ -10,11 +12,11 @@ from ..hardware import fast_dtype, keep_freed_memory
 from .blocks import BilinearUp
 from .fused import fused_for_inference
 from .head import UnetSemSegHead
-from .segmentor import dense_logits, head_logits, is_unet
+from .segmentor import dense_logits, feature_values, head_logits, is_unet
 
 
 @torch.no_grad()
-def fold_batch_norm(model: nn.Module) -> nn.Module:
+def fold_batch_norm(model: SemanticSegmentor) -> SemanticSegmentor:
     """A copy for inference, with BatchNorm folded into the convolutions and no auxiliary head."""
     model = copy.deepcopy(model).eval()
     for layer in list(model.modules()):
@@ -22,7 +24,13 @@ def fold_batch_norm(model: nn.Module) -> nn.Module:
             layer.aux.clear()
         norm = layer.norm if isinstance(layer, Conv2d) else None
         if isinstance(norm, nn.modules.batchnorm._BatchNorm | FrozenBatchNorm2d):
-            statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
+            statistics: Any = (
+                norm.running_mean,
+                norm.running_var,
+                norm.eps,
+                norm.weight,
+                norm.bias,
+            )
             layer.weight, layer.bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)
             layer.norm = None
     return model.requires_grad_(False)
@@ -37,7 +45,9 @@ class InferenceNetwork:
         bytes_per_pixel: an upper estimate of the peak memory.
     """
 
-    def __init__(self, model: nn.Module, eager: bool = False, fold: bool | None = None) -> None:
+    def __init__(
+        self, model: SemanticSegmentor, eager: bool = False, fold: bool | None = None
+    ) -> None:
         self.device: torch.device = next(model.parameters()).device
         self.dtype = torch.float32 if eager else fast_dtype(self.device)
         on_gpu = self.device.type == "cuda"
@@ -54,10 +64,8 @@ class InferenceNetwork:
             fold = on_gpu if fold is None else fold
             self._model = fused_for_inference(self._model, self.dtype, fold)
         self.num_classes = _class_count(model)
-        shapes = model.backbone.output_shape().values()
-        values = sum(shape.channels / shape.stride**2 for shape in shapes)
         self.bytes_per_pixel = math.ceil(
-            (8 * max(values, 32) + 2 * self.num_classes) * self.dtype.itemsize
+            (8 * max(feature_values(model), 32) + 2 * self.num_classes) * self.dtype.itemsize
         )
 
     @torch.no_grad()
@@ -74,12 +82,12 @@ class InferenceNetwork:
         return self(pixels).argmax(1).to(torch.uint8 if self.num_classes <= 256 else torch.int16)
 
 
-def _class_count(model: nn.Module) -> int:
+def _class_count(model: SemanticSegmentor) -> int:
     head = getattr(model.sem_seg_head, "coarse_sem_seg_head", model.sem_seg_head)
     return head.num_classes if hasattr(head, "num_classes") else head.predictor.out_channels
 
 
-def _exact_margin(model: nn.Module) -> int | None:
+def _exact_margin(model: SemanticSegmentor) -> int | None:
     """How far the zero padding at a tile's edge reaches into its result, in whole strides."""
     if not is_unet(model) or model.backbone.encoder:
         return None

@@ -11,12 +11,12 @@ from .encoder import TimmEncoder
 from .head import UnetSemSegHead
 
 
-def is_segmentor(model: nn.Module) -> bool:
+def is_segmentor(model: SemanticSegmentor) -> bool:
     """Whether calling the backbone and the head is all that the model's `forward` does."""
     return type(model).forward is SemanticSegmentor.forward
 
 
-def is_unet(model: nn.Module) -> bool:
+def is_unet(model: SemanticSegmentor) -> bool:
     """Whether the model is made of this project's backbone and head alone."""
     return (
         is_segmentor(model)
@@ -25,11 +25,16 @@ def is_unet(model: nn.Module) -> bool:
     )
 
 
-def normalize(model: nn.Module, images: Tensor) -> Tensor:
+def feature_values(model: SemanticSegmentor) -> float:
+    """The values that the backbone's features hold for each pixel: a measure of its size."""
+    return sum(shape.channels / shape.stride**2 for shape in model.backbone.output_shape().values())
+
+
+def normalize(model: SemanticSegmentor, images: Tensor) -> Tensor:
     return (images - model.pixel_mean) / model.pixel_std
 
 
-def head_logits(model: nn.Module, normalized: Tensor) -> Tensor:
+def head_logits(model: SemanticSegmentor, normalized: Tensor) -> Tensor:
     """Normalised images N,C,H,W to logits N,K,H,W."""
     height, width = normalized.shape[-2:]
     features = model.backbone(pad_to_multiple(normalized, model.backbone.size_divisibility))
@@ -48,7 +53,7 @@ def head_logits(model: nn.Module, normalized: Tensor) -> Tensor:
     return logits[..., :height, :width]
 
 
-def dense_logits(model: nn.Module, images: Tensor) -> Tensor:
+def dense_logits(model: SemanticSegmentor, images: Tensor) -> Tensor:
     """Raw float pixels N,C,H,W of any size to logits N,K,H,W, for a model in eval mode."""
     if is_segmentor(model):
         return head_logits(model, normalize(model, images))
@@ -59,7 +64,7 @@ def dense_logits(model: nn.Module, images: Tensor) -> Tensor:
 
 @torch.no_grad()
 def initialize_from_data(
-    model: nn.Module, mean: Sequence[float], std: Sequence[float], max_value: float
+    model: SemanticSegmentor, mean: Sequence[float], std: Sequence[float], max_value: float
 ) -> None:
     """Prepare a new run: download a pretrained encoder, and set how the input is scaled.
 
@@ -79,7 +84,7 @@ def initialize_from_data(
             backbone.standardize.std.copy_(spread.masked_fill(spread == 0, 1))
 
 
-def encoder_parameters(model: nn.Module) -> list[nn.Parameter]:
+def encoder_parameters(model: SemanticSegmentor) -> list[nn.Parameter]:
     """The parameters that start from a timm encoder's published weights."""
     encoders = [m for m in model.modules() if isinstance(m, TimmEncoder) and m.pretrained]
     return [parameter for encoder in encoders for parameter in encoder.parameters()]

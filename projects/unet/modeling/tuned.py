@@ -2,11 +2,14 @@
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 import torch
+from detectron2.modeling import SemanticSegmentor
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .backbone import UnetBackbone
 from .blocks import Block, ConvUnit, concatenate
 from .folding import (
     Folded,
@@ -40,7 +43,7 @@ def _norm_and_activation(unit: ConvUnit, x: Tensor) -> Tensor:
     norm, width, true_width = unit.norm, x.shape[1], unit.out_channels
     if norm is not None and width == true_width:
         x = norm(x)
-    elif type(norm) is nn.BatchNorm2d:
+    elif type(unit.norm) is nn.BatchNorm2d:
         mean, variance, scale, shift = (
             pad_dim(vector, 0, width)
             for vector in (norm.running_mean, norm.running_var, norm.weight, norm.bias)
@@ -110,10 +113,12 @@ class TunedPool(nn.Module):
         return x.pool() if isinstance(x, Folded) else F.max_pool2d(x, 2)
 
 
-def foldable_blocks(backbone: nn.Module) -> dict[Block, nn.ConvTranspose2d | None]:
+def foldable_blocks(backbone: UnetBackbone) -> dict[Block, nn.ConvTranspose2d | None]:
     """The blocks that gain from folding, each with the transposed convolution that feeds it."""
     bottom = backbone.stride.bit_length() - 1  # Its size may be odd.
-    candidates = [(level, block, None) for level, block in enumerate(backbone.down)]
+    candidates: list[tuple[int, Any, Any]] = [
+        (level, block, None) for level, block in enumerate(backbone.down)
+    ]
     for steps, (block, up) in enumerate(zip(backbone.merge, backbone.up, strict=True), 1):
         candidates.append((bottom - steps, block, up))
     return {
@@ -139,7 +144,7 @@ def with_layers(module: nn.Module, replace: Callable[[nn.Module], nn.Module | No
     return view
 
 
-def tuned_for_training(unet: nn.Module, fold: bool) -> nn.Module:
+def tuned_for_training(unet: SemanticSegmentor, fold: bool) -> nn.Module:
     """The same network on the same parameters. Only its head can read its features."""
     folded = foldable_blocks(unet.backbone) if fold else {}
 

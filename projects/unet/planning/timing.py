@@ -1,0 +1,64 @@
+"""Measures how fast this machine runs a config."""
+
+import contextlib
+import math
+import statistics
+import time
+
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+
+from ..data import Data
+from ..engine import build_optimizer
+from ..engine.step import TrainStep
+from ..engine.step_path import iterations_worth_compiling
+from ..inference import Segmenter
+from ..loading import build_train_loader
+
+_REPORT_FACTOR = 1.5  # The last evaluation also counts regions and draws pictures.
+
+
+def step_seconds(cfg: CfgNode, window: float, iterations: int = 1) -> tuple[float, float]:
+    """The seconds of a step in a run of `iterations`, and the length from which runs compile."""
+    model, loader = build_model(cfg), build_train_loader(cfg)
+    step = TrainStep(
+        model,
+        build_optimizer(cfg, model),
+        augment=loader.augment,
+        iterations=iterations,
+        eager=cfg.SOLVER.EAGER,
+        deterministic=cfg.SOLVER.DETERMINISTIC,
+    )
+    on_gpu = step.device.type == "cuda"
+    with contextlib.closing(loader.batches(0)) as batches:
+
+        def timed(count: int) -> float:
+            began = time.perf_counter()
+            for _ in range(count):
+                step(next(batches), 0)
+            step.read()
+            return (time.perf_counter() - began) / count
+
+        timed(6 if on_gpu else 2)
+        times: list[float] = []
+        end = time.perf_counter() + window
+        while not times or time.perf_counter() < end:
+            times.append(timed(20 if on_gpu else 1))
+    compiles = on_gpu and not (cfg.SOLVER.EAGER or cfg.SOLVER.DETERMINISTIC)
+    length = iterations_worth_compiling(model, step.batch_pixels) if compiles else math.inf
+    return statistics.median(times), length
+
+
+def evaluation_seconds(cfg: CfgNode, data: Data, run_seconds: float) -> float:
+    """What the evaluations of a run take under the default TEST.EVAL_PERIOD, the last included."""
+    if not data.test:
+        return 0.0
+    segmenter = Segmenter.from_config(cfg, build_model(cfg), data.info)
+    image = data.test[0].load(0)[0][:1024, :1024]
+    for _ in range(2):  # The first call warms up.
+        began = time.perf_counter()
+        segmenter.labels(image).cpu()
+    pixels = sum(int(dataset.sizes.prod(1).sum()) for dataset in data.test)
+    once = (time.perf_counter() - began) * pixels / math.prod(image.shape[:2])
+    periodic = min(9, run_seconds // 30, 1 + 0.05 * run_seconds / once)
+    return once * (periodic + _REPORT_FACTOR)

@@ -1,0 +1,102 @@
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+from engine_helpers import write_blocks
+from PIL import Image
+
+import unet_command
+from unet import load_config
+from unet.checkpoint import read_checkpoint
+from unet.data import open_data
+from unet.errors import UserError
+from unet.modeling.encoder import TimmEncoder
+from unet.planning import plan
+from unet.planning.rules import choose_network, choose_recipe
+from unet.planning.statistics import DataStatistics, measure
+
+FRAMES = DataStatistics(200, 2048, 1e9, True, "dent", 0.2, "dent", thickness=64)
+
+
+def chosen(data, work, pretrained=True):
+    choices = choose_network(data, work, pretrained) + choose_recipe(data, work, pretrained)
+    return {key.split(".")[-1]: value for key, value, _ in choices}
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
+    """A data set, no way to download, and a machine on which a step takes a second."""
+
+    def refuse(self):
+        raise UserError("no network")
+
+    monkeypatch.setattr(TimmEncoder, "load_published_weights", refuse)
+    monkeypatch.setattr(plan, "step_seconds", lambda *args, **kwargs: (1.0, float("inf")))
+    monkeypatch.chdir(tmp_path)
+    write_blocks(tmp_path / "data")
+
+
+def test_thickness_is_that_of_the_drawn_lines(tmp_path):
+    mask = np.zeros((200, 120), np.uint8)
+    mask[:, 20:23], mask[:, 60:90] = 1, 2
+    for kind, content in (("images", mask * 90), ("masks", mask)):
+        (tmp_path / kind / "train").mkdir(parents=True)
+        Image.fromarray(content).save(tmp_path / kind / "train/a.png")
+    found = measure(open_data([f"{tmp_path}:all"]).train)
+    assert (found.thickness, found.rarest_share, found.short_side) == (3, 3 / 120, 120)
+    assert found.thinnest == found.rarest and not found.colour
+
+
+def test_only_images_of_thick_regions_are_shrunk():
+    assert chosen(FRAMES, 3e8)["MIN_SIZE_TRAIN"] == [256]
+    cracks = chosen(dataclasses.replace(FRAMES, thickness=1.5), 3e8)
+    assert (cracks["MIN_SIZE_TRAIN"], cracks["IN_FEATURES"]) == ([0], ["p1"])
+
+
+def test_more_time_buys_context_depth_and_augmentation():
+    short, long = chosen(FRAMES, 3e8), chosen(FRAMES, 1e11)
+    assert short["SIZE"] < long["SIZE"]
+    assert len(short["UNET_CHANNELS"]) < len(long["UNET_CHANNELS"])
+    assert "CUTMIX" in long and "CUTMIX" not in short
+
+
+def test_rare_classes_are_sampled_more():
+    rare = dataclasses.replace(FRAMES, rarest_share=0.001)
+    assert chosen(FRAMES, 3e8)["RARE_CLASS_SHARE"] == 0 < chosen(rare, 3e8)["RARE_CLASS_SHARE"]
+
+
+def test_an_offline_plan_says_so_fits_the_budget_and_trains(offline, capsys):
+    assert unet_command.main(["plan", "data", "--output", "plan.yaml", "--minutes", "2"]) == 0
+    assert "planning with no pretrained encoder" in capsys.readouterr().out
+    cfg = load_config("plan.yaml")
+    assert cfg.MODEL.BACKBONE.ENCODER == ""
+    assert 60 < cfg.SOLVER.MAX_ITER <= 120
+    assert unet_command.main(["train", "--config-file", "plan.yaml", "SOLVER.MAX_ITER", "2"]) == 0
+    assert Path("output/model_best.pth").exists() and Path("output/report.html").exists()
+
+
+def test_a_plan_does_not_replace_a_users_file(offline):
+    Path("mine.yaml").write_text("SEED: 1")
+    assert unet_command.main(["plan", "data", "--output", "mine.yaml"]) == 1
+    assert Path("mine.yaml").read_text() == "SEED: 1"
+
+
+def test_the_users_network_is_kept_also_for_fine_tuning(offline):
+    words = ["train", "--data", "data", "SOLVER.MAX_ITER", "1"]
+    assert unet_command.main([*words, "MODEL.BACKBONE.UNET_CHANNELS", "[4, 4]"]) == 0
+    tune = ["MODEL.WEIGHTS", "output/model_final.pth", "OUTPUT_DIR", "tuned"]
+    assert unet_command.main([*words, *tune]) == 0
+    model = read_checkpoint("tuned/model_final.pth")["config"]["MODEL"]
+    assert model["BACKBONE"]["UNET_CHANNELS"] == [4, 4]
+    assert model["SEM_SEG_HEAD"]["IN_FEATURES"] == ["p0"]
+
+
+def test_minutes_change_only_the_length_of_a_users_config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_blocks(tmp_path / "data")
+    Path("mine.yaml").write_text("MODEL: {BACKBONE: {UNET_CHANNELS: [4]}}")
+    words = ["train", "--config-file", "mine.yaml", "--data", "data", "--minutes", "0.001"]
+    assert unet_command.main(words) == 0
+    saved = read_checkpoint("output/model_final.pth")
+    assert (saved["steps"], saved["config"]["SOLVER"]["OPTIMIZER"]) == (20, "SGD")
