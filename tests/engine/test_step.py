@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ from unet.engine.step import TrainStep
 from unet.engine.step_path import StepPath, choose_path
 
 FOLDED = {"channels_last": True, "padded_widths": True, "folding": True}
+# With the usual epsilon, Adam blows the rounding of a zero gradient up to a full step.
+STEADY_ADAMW = functools.partial(torch.optim.AdamW, eps=0.1)
 
 
 class Unpack(nn.Module):
@@ -146,7 +149,7 @@ def test_compiled_code_is_used_only_if_it_agrees(error, monkeypatch):
     ("optimizer", "path", "tolerance"),
     [
         (torch.optim.SGD, StepPath(cuda_graph=True, **FOLDED), 0.01),
-        (torch.optim.AdamW, StepPath(cuda_graph=True, **FOLDED), 0.1),
+        (STEADY_ADAMW, StepPath(cuda_graph=True, **FOLDED), 0.01),
         (torch.optim.SGD, StepPath(torch.float16, cuda_graph=True, **FOLDED), 0.1),
         (torch.optim.SGD, StepPath(compiled=True, cuda_graph=True, **FOLDED), 0.01),
         (torch.optim.SGD, StepPath(torch.bfloat16, compiled=True, cuda_graph=True, **FOLDED), 0.1),

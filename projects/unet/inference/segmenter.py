@@ -17,8 +17,8 @@ from .transfer import as_tensor, download, free_memory, upload
 
 MODES = ("auto", "whole", "slide")
 
-# Larger tiles repeat less margin, but fall out of a CPU's caches and gain nothing on a GPU.
-_CPU_TILE_PIXELS, _GPU_TILE_PIXELS = 1 << 20, 1 << 23
+# Larger tiles repeat less margin, but gain little past these sizes.
+_CPU_TILE_BYTES, _GPU_TILE_PIXELS = 1400 << 20, 1 << 23
 _BAND_BYTES = 128 << 20
 
 
@@ -196,7 +196,8 @@ class Segmenter:
 
     def _default_tile_pixels(self) -> int:
         fitting = int(self._memory / 2 / self.network.bytes_per_pixel)
-        preferred = _CPU_TILE_PIXELS if self.device.type == "cpu" else _GPU_TILE_PIXELS
+        on_cpu = self.device.type == "cpu"
+        preferred = _CPU_TILE_BYTES // self.network.bytes_per_pixel if on_cpu else _GPU_TILE_PIXELS
         if self.mode == "slide":
             return min(fitting, preferred)
         if self.network.margin is None:

@@ -49,10 +49,9 @@ class InferenceNetwork:
         self, model: SemanticSegmentor, eager: bool = False, fold: bool | None = None
     ) -> None:
         self.device: torch.device = next(model.parameters()).device
+        # As in training: fp16 would be as fast, but a model trained in bf16 may overflow it.
         self.dtype = torch.float32 if eager else fast_dtype(self.device)
         on_gpu = self.device.type == "cuda"
-        if on_gpu and self.dtype == torch.bfloat16:
-            self.dtype = torch.float16  # As fast, with three more bits.
         self.stride: int = getattr(model.backbone, "stride", model.backbone.size_divisibility or 32)
         self.margin = _exact_margin(model)
         self._model = copy.deepcopy(model).eval() if eager else fold_batch_norm(model)
@@ -79,7 +78,9 @@ class InferenceNetwork:
 
     def labels(self, pixels: Tensor) -> Tensor:
         """Raw pixels N,H,W,C to class ids N,H,W."""
-        return self(pixels).argmax(1).to(torch.uint8 if self.num_classes <= 256 else torch.int16)
+        logits = self(pixels)
+        labels = logits.max(1).indices if logits.is_cpu else logits.argmax(1)  # Each one's faster.
+        return labels.to(torch.uint8 if self.num_classes <= 256 else torch.int16)
 
 
 def _class_count(model: SemanticSegmentor) -> int:

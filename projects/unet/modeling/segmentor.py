@@ -41,13 +41,13 @@ def head_logits(model: SemanticSegmentor, normalized: Tensor) -> Tensor:
     head = model.sem_seg_head
     if isinstance(head, UnetSemSegHead):
         logits = head.upsample(head.layers(features))
-    elif hasattr(head, "point_head"):  # PointRend refines one image at a time.
-        logits = torch.cat(
-            [
-                head({name: feature[i : i + 1] for name, feature in features.items()})[0]
-                for i in range(len(normalized))
-            ]
+    elif hasattr(head, "point_head"):  # PointRend takes one image at a time, and one precision.
+        singles = (
+            {name: feature[i : i + 1].float() for name, feature in features.items()}
+            for i in range(len(normalized))
         )
+        with torch.autocast(normalized.device.type, enabled=False):
+            logits = torch.cat([head(single)[0] for single in singles])
     else:
         logits, _ = head(features)
     return logits[..., :height, :width]
