@@ -10,6 +10,8 @@ from unet.data import DataInfo, ImageSpec
 
 NAMES = ["background", "scratch", "stain"]
 COLORS = [(0, 0, 0), (255, 0, 0), (0, 64, 255)]
+TIMM = ["MODEL.BACKBONE.ENCODER", "resnet18.a1_in1k", "MODEL.BACKBONE.UNET_CHANNELS", [4] * 4]
+TIMM += ["MODEL.SEM_SEG_HEAD.IN_FEATURES", ["p2"], "MODEL.SEM_SEG_HEAD.AUX_FEATURES", ["p3"]]
 
 
 def make_info(channels=3, dtype="uint8", bgr=False, names=NAMES):

@@ -9,11 +9,8 @@ import copy
 import io
 import itertools
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-import zlib
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
@@ -21,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from detectron2.data.detection_utils import read_image as stock_read_image
 from detectron2.evaluation import SemSegEvaluator
@@ -37,10 +33,9 @@ from unet.inference import Predictor, Segmenter, predict_files
 from unet.inference.transfer import download
 from unet.modeling import dense_logits
 
-ROWS = ("frame", "large", "score", "folder", "huge")
+ROWS = ("frame", "large", "score", "folder")
 NATIVE = ["INPUT.MIN_SIZE_TRAIN", "0", "INPUT.MIN_SIZE_TEST", "0", "INPUT.LETTERBOX", "()"]
 NATIVE += ["TEST.MODE", "auto", "TEST.AUG.ENABLED", "False", "SOLVER.EAGER", "False"]
-TILE = 256
 
 Contenders = dict[str, Callable[[], Any]]
 
@@ -165,26 +160,6 @@ class Benchmark:
             dict.fromkeys(products, count),
         )
 
-    def huge(self) -> None:
-        import tifffile
-
-        side, path, output = self.args.huge, self.scratch / "huge.tif", self.scratch / "streamed"
-        pattern = write_huge_tiff(path, self.rgb, side)
-        command = [sys.executable, "-m", "unet_command", "predict", str(self.args.weights)]
-        command += [str(path), "--output", str(output), "--opts", "MODEL.DEVICE", str(self.device)]
-        seconds, peak = watch(command + NATIVE)
-
-        corner = min(side, 8 * TILE)
-        kept = corner if corner == side else corner - 2 * TILE  # Clear of the reference's edge
-        expected = self.reference(repeat_to(pattern, corner))[:kept, :kept]
-        with tifffile.TiffFile(output / "masks/huge.tif") as mask:
-            labels = mask.asarray()
-            assert labels.shape == (side, side) and mask.pages.first.is_tiled
-            assert mask.pages.first.tags["ModelPixelScaleTag"].value == (0.5, 0.5, 0.0)
-        print(f"\n`unet predict` on a {side}x{side} tiled TIFF, start-up included\n")
-        print(f"{seconds:.1f} s, peak resident memory {peak / 1e9:.2f} GB, ", end="")
-        print(f"{(labels[:kept, :kept] == expected).mean():.3%} of a corner's labels as in fp32")
-
     def products(self, rgb: np.ndarray) -> Contenders:
         contenders: Contenders = {"unet": lambda: self.predictor(rgb)}
         for pixels in self.args.tile_pixels:
@@ -273,54 +248,15 @@ def repeat_to(image: np.ndarray, side: int) -> np.ndarray:
     return np.pad(image[:side, :side], [*missing, (0, 0)], mode="wrap")
 
 
-def write_huge_tiff(path: Path, image: np.ndarray, side: int) -> np.ndarray:
-    """Write a compressed, geo-referenced TIFF that repeats a pattern, which is returned."""
-    import tifffile
-
-    pattern = repeat_to(image, 7 * TILE)
-    starts = range(0, len(pattern), TILE)
-    packed = [
-        [zlib.compress(pattern[y : y + TILE, x : x + TILE].tobytes(), 1) for x in starts]
-        for y in starts
-    ]
-    grid = itertools.product(range(-(-side // TILE)), repeat=2)
-    tifffile.imwrite(
-        path,
-        (packed[row % len(starts)][column % len(starts)] for row, column in grid),
-        shape=(side, side, image.shape[2]),
-        dtype=image.dtype,
-        tile=(TILE, TILE),
-        compression="zlib",
-        bigtiff=True,
-        extratags=[(33550, "d", 3, (0.5, 0.5, 0.0), True)],
-    )
-    return pattern
-
-
-def watch(command: list[str]) -> tuple[float, int]:
-    """A command's seconds and peak resident bytes. getrusage would count this process's too."""
-    start, peak = time.perf_counter(), 0
-    with tempfile.TemporaryFile("w+") as log:
-        child = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
-        while child.poll() is None:
-            peak = max(peak, child.memory_info().rss)
-            time.sleep(0.01)
-        if child.returncode:
-            log.seek(0)
-            sys.exit(log.read())
-    return time.perf_counter() - start, peak
-
-
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("weights", type=Path, help="a trained checkpoint")
-    add("--rows", nargs="+", choices=ROWS, default=ROWS[:-1], help="default: all but huge")
+    add("--rows", nargs="+", choices=ROWS, default=ROWS)
     add("--device", default=best_device())
     add("--image", type=Path, help="default: a generated frame")
     add("--frame", type=int, nargs=2, default=(2048, 2448), metavar=("HEIGHT", "WIDTH"))
     add("--large", type=int, default=8192, metavar="SIDE")
-    add("--huge", type=int, default=30_000, metavar="SIDE")
     add("--files", type=int, help="frames in the folder (default: 64 on a GPU, else 8)")
     add("--rounds", type=int, default=3, help="turns for each contender")
     add("--seconds", type=float, default=0.3, help="least length of a turn")

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 from conftest import ROOT
-from inference_helpers import NAMES, make_image, make_info, make_trained, save_trained
+from inference_helpers import NAMES, TIMM, make_image, make_info, make_trained, save_trained
 from PIL import Image
 
 from unet.errors import UserError
@@ -90,6 +90,21 @@ def test_probabilities_are_the_predictors(opts, info, tmp_path):
         expected = np.stack([predictor.probabilities(image) for image in images])
         np.testing.assert_allclose(probabilities, expected, atol=2e-4)
         assert (labels == expected.argmax(1)).mean() > 0.999
+
+
+def test_a_timm_encoder_exports_without_norms_or_auxiliary_heads(tmp_path):
+    weights = save_trained(tmp_path / "m.pth", TIMM)
+    assert run_export(weights, tmp_path / "m.onnx") == 0
+    graph = onnx.load(tmp_path / "m.onnx").graph
+    assert "BatchNormalization" not in {node.op_type for node in graph.node}
+    kernels = [tensor.dims for tensor in graph.initializer if len(tensor.dims) == 4]
+    assert [dims[0] for dims in kernels].count(len(NAMES)) == 1
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    predictor = Predictor(weights, device="cpu")
+    for count, *size in SHAPES:
+        images = np.stack([make_image(*size, seed=seed) for seed in range(count)])
+        (labels,) = session.run(None, {"image": images})
+        assert (labels == [predictor(image) for image in images]).mean() > 0.999
 
 
 def test_the_check_sees_other_weights(folder):

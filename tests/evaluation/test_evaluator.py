@@ -10,6 +10,7 @@ from evaluation_helpers import RedChannelSegmenter, random_pairs, write_pairs
 from PIL import Image
 from sklearn import metrics
 
+from unet.data import open_data
 from unet.errors import UserError
 from unet.evaluation import UnetEvaluator, evaluate_dataset
 
@@ -135,6 +136,7 @@ def test_a_catalog_name_needs_no_opening_and_may_have_over_256_classes(tmp_path,
         (torch.full((8, 8), 3), "labels below 3"),
         (torch.full((8, 8), -1), "labels below 3"),
         (torch.zeros(8, 8), "torch.float32"),
+        (torch.eye(8).log().mul(0).expand(3, 8, 8), "NaN or infinite"),
         (torch.zeros(3, 4, 16), r"is \(4, 16\) and its mask is \(8, 8\)"),
     ],
 )
@@ -142,3 +144,16 @@ def test_a_prediction_that_does_not_fit_is_refused_by_name(tmp_path, prediction,
     dataset = write_pairs(tmp_path, {"part": (np.eye(8), 0)}, NAMES)
     with pytest.raises(UserError, match=f"part.png: .*{message}"):
         UnetEvaluator(dataset.name).process(dataset.records, [{"sem_seg": prediction}])
+
+
+def test_a_registered_image_that_is_also_trained_on_is_not_scored(tmp_path):
+    pairs = random_pairs(4, 3)
+    records = write_pairs(tmp_path, pairs, NAMES).records
+    for name, part in [("leaking_train", records[:2]), ("leaking_test", records[1:])]:
+        DatasetCatalog.register(name, part.copy)
+        MetadataCatalog.get(name).set(stuff_classes=NAMES, ignore_label=255)
+    open_data(["leaking_train"], ["leaking_test"])
+    evaluator = UnetEvaluator("leaking_test")
+    evaluator.process(records[1:], [torch.tensor(pairs[key][1]) for key in ("01", "02", "03")])
+    expected = reference({key: pairs[key] for key in ("02", "03")}, NAMES)
+    assert evaluator.evaluate()["sem_seg"] == pytest.approx(expected)

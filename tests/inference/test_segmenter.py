@@ -76,6 +76,40 @@ def test_labels_need_no_full_size_logits(mode):
     assert 600 * 200 <= largest < 600 * 200 * 3 * 4 / 2
 
 
+@pytest.mark.parametrize("framing", [{"min_size": 30}, {"letterbox": (40, 40)}])
+def test_nor_do_those_of_a_model_that_resizes(framing, monkeypatch):
+    _, model, info = make_trained(info=make_info(names=list("abcdefghijklmnopqrs")))
+    image, resizing = make_image(200, 300), Segmenter(model, info, eager=True, **framing)
+    monkeypatch.setattr(segmenter, "_BAND_BYTES", 200 * 300 * 4 * 2)
+    with profile(profile_memory=True, acc_events=True) as profiler:
+        labels = resizing.labels(image)
+    assert max(event.self_cpu_memory_usage for event in profiler.events()) <= 200 * 300 * 4 * 4
+    assert (labels == resizing.logits(image).argmax(0)).float().mean() > 0.9999
+    assert labels.dtype == torch.uint8 and len(labels.unique()) > 3
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_diverged_weights_are_refused(value):
+    _, model, info = make_trained()
+    model.backbone.down[0].conv1.norm.running_var[1] = value
+    with pytest.raises(UserError, match="down.0.conv1.norm.running_var holds NaN"):
+        Segmenter(model, info)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"tile_pixels": 2500}, {"mode": "slide"}, {"flip": True}, {"min_size": 40}]
+)
+def test_an_output_that_overflows_is_refused(options, device):
+    _, model, info = make_trained(info=make_info(1, "float32"), device=device)
+    image, checked = make_image(70, 90, 1, "float32"), Segmenter(model, info, eager=True, **options)
+    spoilt = image.copy()
+    spoilt[:9, :9] = np.finfo(np.float32).min
+    for predict in (checked.labels, checked.logits):
+        with pytest.raises(UserError, match="NaN or infinite"):
+            predict(spoilt)
+        assert predict(image).isfinite().all()
+
+
 def test_auto_fits_the_memory_at_hand(monkeypatch):
     _, model, info = make_trained()
     monkeypatch.setattr(segmenter, "free_memory", lambda device: 8 << 20)

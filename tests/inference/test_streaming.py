@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import tifffile
-from inference_helpers import COLORS, count_regions, make_image, make_info, save_trained
+from inference_helpers import COLORS, TIMM, count_regions, make_image, make_info, save_trained
 from PIL import Image
 
 from unet.data import read_image
@@ -85,7 +85,9 @@ def test_a_streamed_tiff_gives_the_predictors_answer(opts, byteorder, tmp_path):
     assert counted == [((labels == c).sum(), count_regions(labels, c)) for c in range(3)]
 
 
-def test_memory_does_not_grow_with_the_height(tmp_path, device):
+def test_memory_does_not_grow_with_the_height(tmp_path, device, monkeypatch):
+    # Each of the writer's threads holds a compressor, and a short image would not occupy them all.
+    monkeypatch.setattr(tifffile.TIFF, "MAXWORKERS", 1)
     predictor = Predictor(save_trained(tmp_path / "m.pth"), device=device)
     peaks = []
     for height in (300, 600, 6000):
@@ -95,6 +97,33 @@ def test_memory_does_not_grow_with_the_height(tmp_path, device):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 6000 * 300 / 2
+
+
+def test_a_timm_encoder_streams_in_bounded_windows(tmp_path, monkeypatch):
+    monkeypatch.setattr(segmenter, "_CPU_TILE_BYTES", 100 << 20)
+    predictor = Predictor(save_trained(tmp_path / "m.pth", TIMM), device="cpu")
+    image, windows = make_image(601, 477), []
+    monkeypatch.setattr(segmenter, "upload", lambda tiles, _: windows.append(tiles.shape) or tiles)
+    path = write_tiff(tmp_path / "a.tif", image, tile=(32, 32))
+    assert predict_files(predictor, [path], tmp_path / "out") == (1, [])
+    largest = max(count * height * width for count, height, width, _ in windows)
+    assert largest * predictor.segmenter.network.bytes_per_pixel <= 100 << 20
+    size = tuple(windows[0][1:3])
+    steps = tuple(side * 3 // 4 // 8 * 8 for side in size)
+    opts = ["TEST.MODE", "slide", "TEST.CROP_SIZE", size, "TEST.STRIDE", steps]
+    expected = Predictor(tmp_path / "m.pth", opts, "cpu")(image)
+    assert np.bincount(expected.ravel()).max() < 0.9 * expected.size
+    assert (tifffile.imread(tmp_path / "out/masks/a.tif") == expected).mean() > 0.9999
+
+
+def test_an_overflow_in_a_streamed_tiff_leaves_no_mask(tmp_path):
+    predictor = Predictor(save_trained(tmp_path / "m.pth", info=make_info(3, "float32")))
+    image = make_image(300, 200, 3, "float32")
+    image[-9:] = np.finfo(np.float32).min
+    path = write_tiff(tmp_path / "a.tif", image, tile=(32, 32))
+    done, (problem,) = predict_files(predictor, [path], tmp_path / "out")
+    assert done == 0 and "a.tif: The network's output is NaN" in problem
+    assert not list((tmp_path / "out").glob("*/*"))
 
 
 def test_a_small_geotiff_gets_both_masks(tmp_path):

@@ -1,4 +1,5 @@
 import logging
+import math
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,8 @@ class UnetEvaluator(SemSegEvaluator):
     def process(self, inputs: list[dict[str, Any]], outputs: list[Any]) -> None:
         """Each output is `{"sem_seg": tensor}` or the tensor: scores (K,H,W) or labels (H,W)."""
         for record, output in zip(inputs, outputs, strict=True):
+            if record not in self._dataset:  # Registered for testing, but also trained on
+                continue
             prediction = output["sem_seg"] if isinstance(output, dict) else output
             name = record["file_name"]
             self.count(self._labels(prediction, name), self._dataset.load_record(record)[1], name)
@@ -86,7 +89,10 @@ class UnetEvaluator(SemSegEvaluator):
 
     def _labels(self, prediction: torch.Tensor, name: str) -> torch.Tensor:
         if prediction.ndim == 3 and len(prediction) == self._num_classes:
-            return prediction.max(dim=0).indices  # Several times faster than argmax on the CPU.
+            best, labels = prediction.max(dim=0)  # Several times faster than argmax on the CPU.
+            if not math.isfinite(best.max()):
+                raise UserError(f"{name}: the predicted scores are NaN or infinite.")
+            return labels
         if prediction.ndim == 2 and not prediction.is_floating_point():
             lowest, highest = (int(value) for value in prediction.aminmax())
             if lowest >= 0 and highest < self._num_classes:

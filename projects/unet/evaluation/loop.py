@@ -51,12 +51,13 @@ def evaluate_dataset(
     progress = tqdm(indices, "Evaluating", unit="image", leave=False, disable=hidden)
     for index, (image, truth) in zip(progress, _read_ahead(dataset, indices), strict=True):
         record = dataset.records[index]
-        if own:
-            labels = segmenter.labels(image)
-        else:
-            probabilities = segmenter.probabilities(image)
-            labels = segmenter.to_labels(probabilities)
-            evaluator.process([record], [{"sem_seg": probabilities}])
+        try:
+            labels = predicted = segmenter.labels(image) if own else segmenter.probabilities(image)
+        except UserError as error:
+            raise UserError(f"{record['file_name']}: {error}") from error
+        if not own:
+            labels = segmenter.to_labels(predicted)
+            evaluator.process([record], [{"sem_seg": predicted}])
         matrix = counter.count(labels, truth, record["file_name"])
         if report:
             findings.add(record["file_name"], image, truth, download(labels), download(matrix))

@@ -19,7 +19,8 @@ from ..data import DataInfo, conform_image
 from ..errors import UserError
 from ..modeling import dense_logits, fold_batch_norm
 from .framing import Framing
-from .segmenter import Segmenter, average_logits
+from .scores import average_logits
+from .segmenter import Segmenter
 
 logger = logging.getLogger(__name__)
 

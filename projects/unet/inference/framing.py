@@ -58,7 +58,8 @@ class Framing:
 
     def is_native(self, height: int, width: int) -> bool:
         """Whether an image of this size reaches the network as it is."""
-        return self.resized(height, width) == self._canvas(height, width) == (height, width)
+        size = height, width
+        return self.is_identity or self.resized(*size) == self._canvas(*size) == size
 
     def enter(self, images: Tensor) -> Tensor:
         """Float N,C,H,W images -> the network's N,C,h,w input."""
@@ -76,8 +77,10 @@ class Framing:
         return F.interpolate(logits, (height, width), mode="bilinear")
 
     def _zoomed(self, side: int) -> int:
+        if self.zoom == 1:
+            return side
         zoom = Fraction(self.zoom).limit_denominator(1000)
-        return side if zoom == 1 else _rounded(side * zoom.numerator, zoom.denominator)
+        return _rounded(side * zoom.numerator, zoom.denominator)
 
     def _canvas(self, height: int, width: int) -> tuple[int, ...]:
         return tuple(map(self._zoomed, self.letterbox)) or self.resized(height, width)

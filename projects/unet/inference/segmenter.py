@@ -1,6 +1,6 @@
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,7 +12,15 @@ from ..data import DataInfo
 from ..errors import UserError
 from ..modeling import InferenceNetwork
 from .framing import Framing, is_size
-from .tiling import BlendingTiler, ExactTiler, Rows, join_bands
+from .scores import (
+    as_logits,
+    average_logits,
+    best_class,
+    best_class_of_groups,
+    check_finite,
+    check_weights,
+)
+from .tiling import BlendingTiler, ExactTiler, Mirrored, Rows, join_bands
 from .transfer import as_tensor, download, free_memory, upload
 
 MODES = ("auto", "whole", "slide")
@@ -54,6 +62,7 @@ class Segmenter:
         eager: bool = False,
     ) -> None:
         _check_settings(mode, crop_size, stride, min_sizes or scales)
+        check_weights(model)
         self.info, self.mode, self.flip = info, mode, flip
         self.network = InferenceNetwork(model, eager=eager)
         self.device, self.num_classes = self.network.device, self.network.num_classes
@@ -64,6 +73,8 @@ class Segmenter:
         ]
         self._slide = (crop_size[0], crop_size[1]), (stride[0], stride[1])
         self._memory = free_memory(self.device)
+        cpu_pixels = _CPU_TILE_BYTES // self.network.bytes_per_pixel
+        self._preferred_pixels = cpu_pixels if self.device.type == "cpu" else _GPU_TILE_PIXELS
         self.tile_pixels = tile_pixels or self._default_tile_pixels()
 
     @classmethod
@@ -90,10 +101,15 @@ class Segmenter:
     def labels(self, image: np.ndarray) -> Tensor:
         """H,W class ids on the device: uint8, or int16 past 256 classes."""
         height, width = image.shape[:2]
-        if not self._is_native(height, width):
+        if len(self.views) > 1:
             return self.to_labels(self.logits(image))
         self.check_memory(height, width, scores=False)
-        return join_bands(self._label_bands(as_tensor(image)), height)
+        pixels, view = as_tensor(image), self.views[0]
+        if view.is_native(height, width):
+            return join_bands(self._label_bands(pixels), height)
+        groups = self._framed_logits(pixels, view).split(_group_size(height, width), dim=1)
+        enlarged = (view.leave(group, height, width)[0] for group in groups)
+        return best_class_of_groups(enlarged).to(self.label_dtype)
 
     @torch.no_grad()
     def logits(self, image: np.ndarray) -> Tensor:
@@ -106,24 +122,27 @@ class Segmenter:
         total = torch.zeros(self.num_classes, height, width, device=self.device)
         for view in self.views:
             total += self._view_logits(pixels, view).softmax(0)
-        return _log(total.div_(len(self.views)))
+        return as_logits(total.div_(len(self.views)))
 
     def probabilities(self, image: np.ndarray) -> Tensor:
         """K,H,W float32 on the device."""
         return self.logits(image).softmax(0)
 
     def to_labels(self, scores: Tensor) -> Tensor:
-        """K,H,W logits or probabilities -> H,W class ids."""
-        # On a CPU, argmax over the first axis is several times slower than max.
-        return scores.max(0).indices.to(self.label_dtype)
+        """...,K,H,W logits or probabilities -> ...,H,W class ids."""
+        return best_class(scores).to(self.label_dtype)
 
     def check_memory(self, height: int, width: int, scores: bool) -> None:
         """Refuse an image that would run out of memory, with or without full-size `scores`."""
-        needed = 0.0
-        if scores or not self._is_native(height, width):
-            needed = 4 * height * width * (2 * self.num_classes + self.info.image.channels)
+        needed, channels = 0, self.info.image.channels
+        largest = max(math.prod(view.resized(height, width)) for view in self.views)
+        if scores or len(self.views) > 1:
+            needed = 4 * height * width * (2 * self.num_classes + channels)
+        elif not self._is_native(height, width):
+            # Two groups of classes, and two pairs of a float score and an int64 id.
+            planes = 2 * min(_group_size(height, width), self.num_classes) + 6
+            needed = 4 * (height * width * max(planes, channels) + largest * self.num_classes)
         if self.mode == "whole":
-            largest = max(math.prod(view.resized(height, width)) for view in self.views)
             needed += largest * self.network.bytes_per_pixel
         if needed > self._memory:
             raise UserError(
@@ -159,27 +178,42 @@ class Segmenter:
         height, width = pixels.shape[:2]
         if view.is_native(height, width):
             return join_bands(self._logit_bands(pixels), height)
-        images = upload(pixels[None], self.device).permute(0, 3, 1, 2).float()
-        framed = view.enter(images)[0].permute(1, 2, 0)
-        logits = join_bands(self._logit_bands(framed), len(framed))
-        return view.leave(logits[None], height, width)[0]
+        return view.leave(self._framed_logits(pixels, view), height, width)[0]
+
+    def _framed_logits(self, pixels: Tensor, view: Framing) -> Tensor:
+        """1,K,h,w, at the network's scale."""
+        framed = view.enter(upload(pixels[None], self.device).permute(0, 3, 1, 2).float())
+        return join_bands(self._logit_bands(framed[0].permute(1, 2, 0)), framed.shape[2])[None]
 
     def _label_bands(self, image: Rows, max_rows: float = math.inf) -> Iterator[Tensor]:
         tiler = self._tiler(image, max_rows)
         if self.flip or isinstance(tiler, BlendingTiler):
             return map(self.to_labels, self._logit_bands(image, max_rows))
-        return tiler.bands(lambda tiles: self.network.labels(upload(tiles, self.device)), image)
+        return self._bands(tiler, image, self.to_labels)
 
     def _logit_bands(self, image: Rows, max_rows: float = math.inf) -> Iterator[Tensor]:
-        def network(tiles: Tensor) -> Tensor:
-            return self.network(upload(tiles, self.device)).float()
-
         tiler = self._tiler(image, max_rows)
-        bands = tiler.bands(network, image)
+        bands = self._bands(tiler, image, Tensor.float)
         if not self.flip:
             return bands
-        pairs = zip(bands, tiler.bands(network, _Mirrored(image)), strict=True)
+        pairs = zip(bands, self._bands(tiler, Mirrored(image), Tensor.float), strict=True)
         return (average_logits(logits, mirrored.flip(-1)) for logits, mirrored in pairs)
+
+    def _bands(
+        self, tiler: ExactTiler | BlendingTiler, image: Rows, finish: Callable[[Tensor], Tensor]
+    ) -> Iterator[Tensor]:
+        """Bands of `finish(logits)`. NaN raises after the last, so that no tile waits for a GPU."""
+        totals: list[Tensor] = []
+
+        def network(tiles: Tensor) -> Tensor:
+            logits = self.network(upload(tiles, self.device))
+            # One class is enough, and far cheaper: a NaN feature spoils every class.
+            total = logits[:, 0].sum(dtype=torch.float32 if logits.dtype == torch.half else None)
+            totals.append(total + totals.pop() if totals else total)
+            return finish(logits)
+
+        yield from tiler.bands(network, image)
+        check_finite(totals[0])
 
     def _tiler(self, image: Rows, max_rows: float) -> ExactTiler | BlendingTiler:
         height, width = image.shape[:2]
@@ -190,41 +224,22 @@ class Segmenter:
             return ExactTiler(self.tile_pixels, stride, margin, max_rows)
         if self.mode == "whole" or (height * width <= self.tile_pixels and height <= max_rows):
             return ExactTiler()
-        units = max(int(min(math.sqrt(self.tile_pixels), max_rows)) // stride, 4)
-        side, step = units * stride, units * 3 // 4 * stride
-        return BlendingTiler((side, side), (step, step))
+        pixels = min(self.tile_pixels, self._preferred_pixels)
+        return BlendingTiler.fitting(pixels, stride, max_rows)
 
     def _default_tile_pixels(self) -> int:
         fitting = int(self._memory / 2 / self.network.bytes_per_pixel)
-        on_cpu = self.device.type == "cpu"
-        preferred = _CPU_TILE_BYTES // self.network.bytes_per_pixel if on_cpu else _GPU_TILE_PIXELS
         if self.mode == "slide":
-            return min(fitting, preferred)
+            return min(fitting, self._preferred_pixels)
         if self.network.margin is None:
             # Tiles change such a network's answer, so they are a last resort.
             return min(fitting, 2 * _GPU_TILE_PIXELS)
-        return min(fitting, max(preferred, (12 * self.network.margin) ** 2))
+        return min(fitting, max(self._preferred_pixels, (12 * self.network.margin) ** 2))
 
 
-@dataclass
-class _Mirrored:
-    image: Rows
-
-    @property
-    def shape(self) -> Sequence[int]:
-        return self.image.shape
-
-    def __getitem__(self, rows: slice) -> Tensor:
-        return self.image[rows].flip(1)
-
-
-def average_logits(first: Tensor, second: Tensor) -> Tensor:
-    """The log of the mean probability of two ...,K,H,W logits."""
-    return _log(first.softmax(-3).add(second.softmax(-3)).div_(2))
-
-
-def _log(probabilities: Tensor) -> Tensor:
-    return probabilities.clamp_min_(torch.finfo(torch.float32).tiny).log_()
+def _group_size(height: int, width: int) -> int:
+    """How many classes' logits to bring back to the image's size at once."""
+    return max(_BAND_BYTES // (4 * height * width), 1)
 
 
 def _check_settings(

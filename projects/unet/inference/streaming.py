@@ -1,7 +1,5 @@
 """Segment a TIFF too large for memory, from file to file."""
 
-import ctypes
-import platform
 from contextlib import ExitStack, closing
 from itertools import starmap
 
@@ -9,6 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..data import conform_image
+from ..hardware import release_freed_memory
 from .background import consume_behind
 from .counting import RegionCounter
 from .jobs import Job
@@ -59,7 +58,7 @@ def stream_tiff(
                 write_probabilities(mask.rows, scores)
             counts.add(labels)
             progress.update(len(labels))
-            _release_freed_memory()
+            release_freed_memory()
             return mask.add(labels)
 
         consume_behind(
@@ -69,9 +68,3 @@ def stream_tiff(
     if overlays:
         output.write_overlay(job, np.concatenate(picture.bands), np.concatenate(mask.bands))
     return counts
-
-
-def _release_freed_memory() -> None:
-    """Return the heap's holes to the system: they would otherwise outgrow what is in use."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

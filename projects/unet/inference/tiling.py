@@ -17,6 +17,8 @@ from torch import Tensor
 DenseFunction = Callable[[Tensor], Tensor]
 """N,H,W,C pixels -> N,...,H,W values."""
 
+_WIDEST_WINDOW = 8  # Times its height
+
 
 class Rows(Protocol):
     """An H,W,C image that can be sliced by rows: a tensor, or a file that is read as needed."""
@@ -25,6 +27,20 @@ class Rows(Protocol):
     def shape(self) -> Sequence[int]: ...
 
     def __getitem__(self, rows: slice, /) -> Tensor: ...
+
+
+@dataclass
+class Mirrored:
+    """The image, flipped left to right as it is read."""
+
+    image: Rows
+
+    @property
+    def shape(self) -> Sequence[int]:
+        return self.image.shape
+
+    def __getitem__(self, rows: slice) -> Tensor:
+        return self.image[rows].flip(1)
 
 
 class Span(NamedTuple):
@@ -100,6 +116,14 @@ class BlendingTiler:
     step: tuple[int, int]
     pixels: float = 0
 
+    @classmethod
+    def fitting(cls, pixels: int, stride: int, max_rows: float) -> "BlendingTiler":
+        """Windows of about `pixels` pixels on multiples of `stride`, overlapping by a quarter."""
+        rows = max(int(min(math.sqrt(pixels), max_rows)) // stride, 4)
+        columns = max(min(int(pixels) // stride**2 // rows, _WIDEST_WINDOW * rows), 4)
+        steps = rows * 3 // 4 * stride, columns * 3 // 4 * stride
+        return cls((rows * stride, columns * stride), steps)
+
     def bands(self, function: DenseFunction, image: Rows) -> Iterator[Tensor]:
         """H,W,C image -> ...,h,W float32 bands."""
         height, width = image.shape[:2]
@@ -110,8 +134,9 @@ class BlendingTiler:
             band *= weights.to(band.device, non_blocking=True)[:, None]
             if overlap is not None:
                 band[..., : overlap.shape[-2], :] += overlap
-            overlap = band[..., next_top - top :, :]
+            overlap = band[..., next_top - top :, :].clone()
             yield band[..., : next_top - top, :]
+            del band  # Or it would live beside the next one.
 
     def _blend_across(self, function: DenseFunction, strip: Tensor, width: int) -> Tensor:
         lefts, weights = _windows(width, self.window[1], self.step[1])
@@ -145,10 +170,9 @@ def join_bands(bands: Iterable[Tensor], height: int) -> Tensor:
     top = 0
     for band in bands:
         *leading, rows, width = band.shape
-        if rows == height:
-            return band
         if top == 0:
-            whole = band.new_empty(*leading, height, width)
-        whole[..., top : top + rows, :] = band
+            whole = band if rows == height else band.new_empty(*leading, height, width)
+        if whole is not band:
+            whole[..., top : top + rows, :] = band
         top += rows
     return whole
