@@ -1,14 +1,18 @@
 """Times the data check on generated JPEG and PNG pairs, beside bare decoding on the same cores.
 
+"Decoding and writing" only appends the decoded pixels to one file: the least that a cache costs.
+
 python tools/benchmark_data.py --pairs 1000 --size 2048 2448
 python tools/benchmark_data.py --pairs 10000 100000 --size 64 64
 """
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -46,21 +50,30 @@ def measure(folder: Path, pairs: int, height: int, width: int) -> dict[str, str]
     root = folder / "data"
     map_on_all_cores(lambda index: write_pair(root, index, height, width), pairs, "Generating")
 
-    def decode(index: int) -> None:
-        for path in pair_paths(root, index):
-            cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+    def decoding(use: Callable[[Any], object], fork: bool) -> float:
+        def decode(index: int) -> None:
+            for path in pair_paths(root, index):
+                use(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))
+
+        return seconds(lambda: map_on_all_cores(decode, pairs, "Decoding", fork=fork))
 
     def start() -> None:
         open_data([str(root)], cache_dir=str(folder / "cache"))
 
-    bare = seconds(lambda: map_on_all_cores(decode, pairs, "Decoding"))
+    bare, fork = min((decoding(len, fork), fork) for fork in (False, True))
+    # Kept to the end: a virtual machine fills memory that was just freed much faster than new.
+    with open(folder / "pixels", "ab", buffering=0) as file:
+        floor = decoding(file.write, fork)
+        os.fsync(file.fileno())
     first, flush, second = seconds(start), seconds(wait_for_writes), seconds(start)
     return {
         "Pairs": f"{pairs:,}",
         "Size": f"{width}x{height}",
         "Bare decoding, s": f"{bare:.2f}",
+        "Decoding and writing, s": f"{floor:.2f}",
         "First start, s": f"{first:.2f}",
         "Of bare decoding's speed": f"{bare / first:.0%}",
+        "Of decoding and writing's": f"{floor / first:.0%}",
         "Background flush, s": f"{flush:.2f}",
         "Second start, s": f"{second:.2f}",
         "Open files": str(psutil.Process().num_fds()),

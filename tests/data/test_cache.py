@@ -10,7 +10,7 @@ import psutil
 import pytest
 from data_helpers import expected, labels, masks_of, picture, save, write_set
 
-from unet.data import Inspection, images, masks, open_data, scan
+from unet.data import Inspection, images, masks, open_data, parallel, scan
 from unet.data.cache import Cache, wait_for_writes
 
 
@@ -36,6 +36,12 @@ def decoded(monkeypatch):
     for module in (scan, masks):
         monkeypatch.setattr(module, "read_raster", read_raster)
     return paths
+
+
+@pytest.fixture
+def forked(monkeypatch):
+    monkeypatch.setattr(parallel, "core_count", lambda: 2)
+    monkeypatch.setattr(parallel, "_WORTH_A_PROCESS", 1)
 
 
 def assert_right(dataset):
@@ -104,6 +110,14 @@ def test_what_does_not_fit_is_decoded_when_needed(name, folder, budget, decoded)
     decoded.clear()
     assert_right(roomy.train)
     assert not decoded
+
+
+@pytest.mark.parametrize("budget", [0, 7000, 10**6])
+def test_forked_workers_share_one_file_and_budget(name, folder, budget, decoded, forked):
+    dataset = open_data([name], cache_dir=folder, cache_gb=budget / 1e9).train
+    assert_right(dataset)
+    assert min(budget / 2, 6 * 24 * 32 * 4) <= pixel_bytes(folder) <= budget
+    assert bool(decoded) == (budget < 10**6)  # In this process
 
 
 def test_a_full_disk_still_trains(name, folder, monkeypatch):

@@ -78,7 +78,6 @@ def test_class_statistics_and_anchors(tmp_path):
         for class_id, anchors in enumerate(dataset.anchors):
             assert (masks[tuple(anchors.T)] == class_id).all()
             assert set(anchors[:, 0]) == set(np.flatnonzero((masks == class_id).any((1, 2))))
-    assert data.train.region_areas[[1, 3]].tolist() == [72, 6]
 
 
 @pytest.mark.parametrize("keys", [{}, {"height": 24, "width": 32, "image_id": 5}])

@@ -4,17 +4,19 @@ An entry is `KEY.npz` (small arrays, written last) and `KEY.TOKEN.bin` (pixels, 
 holds `KEY.lock`; its readers hold a shared lock on the pixels, which keeps them from eviction.
 """
 
+import ctypes
 import fcntl
 import hashlib
 import logging
 import mmap
+import multiprocessing
 import os
 import shutil
 import threading
 import uuid
 import zipfile
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -59,28 +61,38 @@ class Blob:
         return np.ndarray(shape, dtype, self._map, offset)
 
 
+class _Tally(ctypes.Structure):
+    """A writer's counts of bytes."""
+
+    _fields_ = [(name, ctypes.c_int64) for name in ("claimed", "size", "missing", "held_back")]
+
+
 class Writer:
-    """Appends arrays from many threads, for as long as there is room."""
+    """Appends arrays from many threads and forked processes, for as long as there is room."""
 
     def __init__(self, cache: "Cache", path: Path | None) -> None:
-        self._cache, self._lock = cache, threading.Lock()
-        self._claimed = self.size = self.missing = 0
+        self._cache = cache
+        self._lock: AbstractContextManager[Any] = threading.Lock()  # Enough without a file
+        self.tally = _Tally.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Tally)))  # Shared by forks
+        self.tally.held_back = cache.held_back
         self.keep = True  # False: this run may use the entry, but no later one
         self.file: IO[bytes] | None = None
         if path:
             with suppress(OSError):
+                self._lock = multiprocessing.get_context("fork").Lock()
                 self.file = open(path, "wb", buffering=0)  # noqa: SIM115
                 fcntl.flock(self.file, fcntl.LOCK_SH)
 
     def write(self, array: np.ndarray, later: int = 0) -> int:
         """Its offset, or ABSENT. `later` bytes of the budget are held back for a later entry."""
+        tally = self.tally
         with self._lock:
-            offset, end = self.size, self.size + -(-array.nbytes // _ALIGN) * _ALIGN
-            if self.missing or not self._claim(end, later):
-                self.missing += array.nbytes
+            offset, end = tally.size, tally.size + -(-array.nbytes // _ALIGN) * _ALIGN
+            if tally.missing or not self._claim(end, later):
+                tally.missing += array.nbytes
                 return ABSENT
-            self.size = end
-            self._cache.held_back += later
+            tally.size = end
+            tally.held_back += later
         assert self.file
         try:
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -88,22 +100,23 @@ class Writer:
             while done < len(data):
                 done += os.pwrite(self.file.fileno(), data[done:].data, offset + done)
         except OSError:
-            self.missing += array.nbytes
+            with self._lock:
+                tally.missing += array.nbytes
             return ABSENT
         return offset
 
     def _claim(self, end: int, later: int) -> bool:
         if self.file is None:
             return False
-        held_back = self._cache.held_back + later if later else 0
-        needed = end + held_back - self._claimed
+        held_back = self.tally.held_back + later if later else 0
+        needed = end + held_back - self.tally.claimed
         if needed > 0:
             try:
                 room = self._cache.make_room(needed)
                 if room < needed:
                     return False
-                self._claimed += min(room, max(needed, _STEP))
-                self.file.truncate(self._claimed)
+                self.tally.claimed += min(room, max(needed, _STEP))
+                self.file.truncate(self.tally.claimed)
             except OSError:
                 return False
         return True
@@ -128,17 +141,18 @@ class Cache:
             self._remove(key)
             path = self.folder / f"{key}.{uuid.uuid4().hex[:8]}.bin"
             writer = Writer(self, path)
-            arrays = build(writer)
+            arrays, tally = build(writer), writer.tally
+            self.held_back = tally.held_back
             with suppress(OSError):
-                os.truncate(path, writer.size)
+                os.truncate(path, tally.size)
             blob = Blob(path)
-            if writer.missing:
+            if tally.missing:
                 logger.warning(
-                    f"{writer.missing / 1e6:,.1f} MB do not fit in {self.folder}, and will be "
+                    f"{tally.missing / 1e6:,.1f} MB do not fit in {self.folder}, and will be "
                     "decoded when needed. See DATALOADER.CACHE_DIR and CACHE_GB."
                 )
             if writer.keep and writer.file:
-                state = np.array([path.name, str(writer.size), str(writer.missing)])
+                state = np.array([path.name, str(tally.size), str(tally.missing)])
                 # Training need not wait for the disk.
                 job = writer.file, key, {**arrays, "state": state}, lock
                 threading.Thread(target=self._publish, args=job, name="unet-cache").start()

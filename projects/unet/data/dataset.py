@@ -3,15 +3,12 @@
 import functools
 from typing import Any
 
-import cv2
 import numpy as np
 
 from ..errors import UserError
 from .info import VOID, DataInfo
 from .labelling import Part
 from .masks import Kind, MaskFile
-
-_REGION_SAMPLE = 24  # Images a class
 
 
 def _record_key(record: dict[str, Any]) -> tuple[str, str]:
@@ -89,16 +86,3 @@ class Dataset:
             and part.reading.other != VOID
             for part in self._parts
         )
-
-    @functools.cached_property
-    def region_areas(self) -> np.ndarray:
-        """K median areas of a connected region in pixels, from a sample; 0 for an absent class."""
-        medians = np.zeros(self.info.num_classes)
-        for class_id, anchors in enumerate(self.anchors):
-            images = np.unique(anchors[:, 0])
-            areas = []
-            for index in images[:: max(1, -(-len(images) // _REGION_SAMPLE))]:
-                region = (self.load(index)[1] == class_id).view(np.uint8)
-                areas += cv2.connectedComponentsWithStats(region)[2][1:, cv2.CC_STAT_AREA].tolist()
-            medians[class_id] = np.median(areas) if areas else 0
-        return medians

@@ -113,7 +113,8 @@ def label_scan(
             runs = stored[first_rows[index] :].take(codes)
             return writer.write(np.repeat(runs, lengths)), _anchors(runs, lengths, per_class)
 
-        results = map_on_all_cores(work, len(facts), "Caching masks")
+        # Nearly all of this is writing, so forking would cost more than it saves.
+        results = map_on_all_cores(work, len(facts), "Caching masks", fork=False)
         owners = np.repeat(np.arange(len(facts)), [points.shape[1] for _, points in results])
         classes, pixels = np.concatenate([points for _, points in results], axis=1)
         anchors = np.stack([owners, classes, *np.divmod(pixels, facts["width"][owners])], axis=1)

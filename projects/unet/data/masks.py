@@ -35,18 +35,15 @@ class RawLabels:
     lossy: bool = False
     names: list[str] = field(default_factory=list)
 
-    def pixels(self) -> np.ndarray:
-        """V pixel counts."""
-        return np.bincount(self.codes, self.lengths, len(self.values)).astype(np.int32)
-
-    def solid_pixels(self) -> np.ndarray:
-        """V counts of the pixels in flat patches. Classes have these; soft edges do not."""
+    def pixel_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """V counts of all pixels, and of those in flat patches, which soft edges lack."""
+        pixels = np.bincount(self.codes, self.lengths, len(self.values))
         if (
             self.kind == Kind.NAMES
             or len(self.values) < 3
             or self.values[self.values != 255][-1] < 32
         ):
-            return self.pixels()  # Plain ids: not worth the time
+            return pixels, pixels  # Plain ids: not worth the time
         ends = np.cumsum(self.lengths)
         long = np.flatnonzero(self.lengths >= 5)
         middles, codes = ends[long] - self.lengths[long] // 2 - 1, self.codes[long]
@@ -54,7 +51,7 @@ class RawLabels:
         for rows in (-2, 2):
             neighbours = np.searchsorted(ends, middles + rows * self.shape[1], "right")
             solid &= self.codes[neighbours.clip(max=len(ends) - 1)] == codes
-        return np.bincount(codes, self.lengths[long] * solid, len(self.values)).astype(np.int32)
+        return pixels, np.bincount(codes, self.lengths[long] * solid, len(self.values))
 
 
 class Labels(Protocol):
@@ -71,9 +68,10 @@ class Labels(Protocol):
 def _runs(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first pixel and the length of each run of an H,W plane."""
     flat = plane.ravel()
-    edges = np.ones(flat.size + 1, bool)
+    edges = np.empty(flat.size + 1, bool)
+    edges[0] = edges[-1] = True
     np.not_equal(flat[1:], flat[:-1], out=edges[1:-1])
-    at = np.flatnonzero(edges)
+    at = edges.nonzero()[0]
     return flat[at[:-1]], (at[1:] - at[:-1]).astype(np.int32)
 
 
@@ -81,7 +79,7 @@ def _distinct(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sorted distinct values, and each run's index into them."""
     if runs.dtype == np.uint8:
         present = np.bincount(runs) > 0
-        return np.flatnonzero(present), (np.cumsum(present) - 1).astype(np.uint16).take(runs)
+        return present.nonzero()[0], (present.cumsum() - 1).astype(np.uint16).take(runs)
     values, codes = np.unique(runs, return_inverse=True)
     return values.astype(np.int64), codes.astype(np.uint16)
 

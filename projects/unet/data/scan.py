@@ -32,6 +32,10 @@ FACTS = np.dtype(
         *[(name, "i8") for name in ("image_at", "codes_at", "lengths_at")],
     ]
 )
+_COLUMNS = {
+    **{"thumbnails": "f4", "moments": "f8"},
+    **{"values": "i8", "colors": "i4", "pixels": "i4", "solid": "i4"},  # Of each row
+}
 
 
 @dataclass(frozen=True)
@@ -158,47 +162,38 @@ def _measure(index: int, sample: Sample, decoding: Decoding, writer: Writer) -> 
 
     size = min(width, _GRID), min(height, _GRID)
     grid = cv2.resize(image, size, interpolation=cv2.INTER_NEAREST).reshape(size[1], size[0], -1)
-    moments = np.hstack(cv2.meanStdDev(grid))
+    moments = np.concatenate(cv2.meanStdDev(grid), axis=1)
     green = grid[..., 1 if channels > 2 else 0].astype(np.float32)
     thumbnail = cv2.resize(green, (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA)
+    opaque = has_opaque_alpha(image)
     facts = (
         *(index, height, width, channels, len(raw.values), len(raw.codes)),
-        *(DTYPES.index(str(image.dtype)), raw.kind, raw.lossy, has_opaque_alpha(image)),
+        *(DTYPES.index(image.dtype.type.__name__), raw.kind, raw.lossy, opaque),
         orientation in range(2, 9),
-        255 if image.dtype == np.uint8 else image[..., : channels - has_opaque_alpha(image)].max(),
+        255 if image.dtype == np.uint8 else image[..., : channels - opaque].max(),
         *(zlib.crc32(grid.data), zlib.crc32(raw.lengths.data)),
         writer.write(image, later=height * width),
         *(writer.write(raw.codes), writer.write(raw.lengths)),
     )
-    return (
-        facts,
-        thumbnail,
-        moments,
-        raw.values,
-        raw.colors,
-        raw.pixels(),
-        raw.solid_pixels(),
-        raw.names,
-    )
+    columns = thumbnail, moments, raw.values, raw.colors, *raw.pixel_counts()
+    # Bytes leave a worker process several times faster than small arrays.
+    packed = [
+        column.astype(dtype, copy=False).tobytes()
+        for column, dtype in zip(columns, _COLUMNS.values(), strict=True)
+    ]
+    return facts, raw.names, packed
 
 
 def _gather(results: list[tuple[Any, ...]]) -> Arrays:
-    facts, thumbnails, moments, values, colors, pixels, solid, names = (
-        zip(*results, strict=True) if results else [()] * 8
-    )
-
-    def joined(parts: tuple[np.ndarray, ...], dtype: str) -> np.ndarray:
-        return np.concatenate(parts).astype(dtype, copy=False) if parts else np.zeros(0, dtype)
-
-    return {
-        "facts": np.array(list(facts), FACTS),
-        "thumbnails": _standardize(joined(thumbnails, "f4").reshape(-1, THUMBNAIL**2)),
-        "moments": joined(moments, "f8").reshape(-1, 2),  # Mean and deviation of each channel
-        "values": joined(values, "i8"),
-        "colors": joined(colors, "i4"),
-        "pixels": joined(pixels, "i4"),
-        "solid": joined(solid, "i4"),
-        "names": np.array(sorted(set().union(*names)), str),
+    arrays = {
+        name: np.frombuffer(bytearray().join(packed[at] for *_, packed in results), dtype)
+        for at, (name, dtype) in enumerate(_COLUMNS.items())
+    }
+    return arrays | {
+        "facts": np.array([facts for facts, *_ in results], FACTS),
+        "thumbnails": _standardize(arrays["thumbnails"].reshape(-1, THUMBNAIL**2)),
+        "moments": arrays["moments"].reshape(-1, 2),  # Mean and deviation of each channel
+        "names": np.array(sorted({name for _, names, _ in results for name in names}), str),
     }
 
 
