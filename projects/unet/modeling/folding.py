@@ -36,9 +36,6 @@ class Folded:
         rows = self.pixels().transpose(2, 3).flatten(3, 4).flatten(1, 2)
         return rows.permute(0, 3, 1, 2)[self.crop]
 
-    def pool(self) -> Tensor:
-        return self.pixels().flatten(3, 4).amax(3).permute(0, 3, 1, 2)
-
 
 Image = Tensor | Folded
 

@@ -121,7 +121,7 @@ class FusedPool(nn.Module):
 
     def forward(self, x: Image) -> Tensor:
         if isinstance(x, Folded):
-            return x.pool()
+            return x.pixels().flatten(3, 4).amax(3).permute(0, 3, 1, 2)
         rows = torch.maximum(x[:, :, 0::2], x[:, :, 1::2])
         return torch.maximum(rows[..., 0::2], rows[..., 1::2])
 

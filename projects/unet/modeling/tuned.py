@@ -108,9 +108,29 @@ class TunedUp(nn.Module):
         return F.conv_transpose2d(as_plain(x, len(weight)), weight, bias, stride=2)
 
 
+class _CellMaximum(torch.autograd.Function):
+    """N,H,W,4,C to N,H,W,C. It remembers a byte for each maximum, where `amax` keeps its input."""
+
+    @staticmethod
+    def forward(ctx: Any, cells: Tensor) -> Tensor:
+        a, b, c, d = cells.unbind(3)
+        upper, lower = torch.maximum(a, b), torch.maximum(c, d)
+        first = torch.where(upper >= lower, (b > a).to(torch.int8), (d > c).to(torch.int8) + 2)
+        ctx.save_for_backward(first)
+        return torch.maximum(upper, lower)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (first,) = ctx.saved_tensors
+        places = torch.arange(4, device=first.device, dtype=torch.int8)[:, None]
+        return torch.where(first.unsqueeze(3) == places, gradient.unsqueeze(3), 0)
+
+
 class TunedPool(nn.Module):
     def forward(self, x: Image) -> Tensor:
-        return x.pool() if isinstance(x, Folded) else F.max_pool2d(x, 2)
+        if isinstance(x, Folded):
+            return _CellMaximum.apply(x.pixels().flatten(3, 4)).permute(0, 3, 1, 2)
+        return F.max_pool2d(x, 2)
 
 
 def foldable_blocks(backbone: UnetBackbone) -> dict[Block, nn.ConvTranspose2d | None]:
