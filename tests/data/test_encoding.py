@@ -283,3 +283,32 @@ def test_a_saved_threshold_does_not_erase_ids(tmp_path):
     info = saved_info(write_set(tmp_path / "a", soft))
     with pytest.raises(UserError, match="erases them"):
         open_data([], [write_set(tmp_path / "b")], saved=info)
+
+
+def test_far_apart_palette_indices_do_not_make_hundreds_of_classes(tmp_path):
+    def web_palette(seed):
+        return (
+            paletted(binary(seed) * 255, [[v] * 3 for v in range(256)]).convert("RGB").convert("P")
+        )
+
+    data = open_data([write_set(tmp_path, web_palette)])
+    assert data.info.num_classes == 2
+    np.testing.assert_array_equal(masks_of(data.train), expected(range(4), binary))
+
+
+@pytest.mark.parametrize("reordered", [(4, 5), (5,)])
+def test_a_saved_model_asks_about_another_palette(tmp_path, reordered):
+    colors, order = COLORS[[0, 2, 1]], np.uint8([0, 2, 1])  # Not in the order of `#rrggbb`
+
+    def mask(seed):
+        if seed in reordered:
+            return paletted(order[labels(seed)], colors[order])
+        return paletted(labels(seed), colors)
+
+    saved = open_data([write_set(tmp_path / "a", mask, splits={"train": range(4)})]).info
+    other = write_set(tmp_path / "b", mask, splits={"val": (4, 5)})
+    with pytest.raises(UserError, match="encoding: color"):
+        open_data([], [other], saved=saved)
+    save(tmp_path / "b/dataset.yaml", "encoding: color")
+    scored = open_data([], [other], saved=saved).test[0]
+    np.testing.assert_array_equal(masks_of(scored), expected((4, 5)))

@@ -46,6 +46,9 @@ def assert_splits(name):
         ("images/{split}/{n}.jpg", "masks/{split}/{n}.png"),
         ("{split}/Images/{n}.JPG", "{split}/Labels/{n}.PNG"),
         ("{split}/{n}.png", "{split}annot/{n}.png"),
+        ("{split}/scans/{n}.png", "{split}/binary_masks/{n}.png"),
+        ("{split}/images/s_img_{n}.png", "{split}/mask_images/s_mask_{n}.png"),
+        ("{split}/case{n}/image.png", "{split}/case{n}/mask.png"),
         ("{split}_images/{n}.png", "{split}_masks/{n}_mask.gif"),
         ("{split}/{n}.png", "{split}_labels/{n}_L.png"),
         ("img_dir/{split}/city/{n}.png", "ann_dir/{split}/city/{n}.png"),
@@ -275,3 +278,49 @@ def test_an_unusable_name_is_explained(tmp_path):
     assert "not a folder" in inspect(tmp_path / "nowhere")[1]
     save(tmp_path / "a.png", picture(0))
     assert "none paired with labels" in inspect(tmp_path)[1]
+
+
+def test_a_description_can_name_the_folders_inside_each_split(tmp_path):
+    lay_out(tmp_path, "{split}/X/{n}.png", "{split}/Y/{n}.png")
+    save(tmp_path / "dataset.yml", "images: X\nmasks: Y")
+    assert_splits(tmp_path)
+
+
+def test_namesakes_of_different_subfolders_do_not_pair(tmp_path):
+    lay_out(tmp_path, "images/{split}/day1/{n}.png", "masks/{split}/day2/{n}.png")
+    assert "none paired" in inspect(tmp_path)[1]
+
+
+def test_a_split_whose_names_do_not_match_is_an_error(tmp_path):
+    write_set(tmp_path)
+    for seed in (4, 5):
+        (tmp_path / f"masks/val/{seed}.png").rename(tmp_path / f"masks/val/{seed}b.png")
+    assert "like masks/val/4b.png do not pair by name" in inspect(tmp_path)[1]
+
+
+def test_a_description_with_yolos_key_is_not_passed_over(tmp_path):
+    root = write_set(tmp_path, description="names: [a, b]\nvoid: 2")
+    assert "unknown key `names`" in inspect(root)[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "mask", "names"),
+    [
+        ("2: dent\n0: ground\n1: scratch", labels, ["ground", "scratch", "dent"]),
+        ("1 scratch\n2 dent", labels, ["background", "scratch", "dent"]),
+        ("scratch", lambda seed: binary(seed) * 255, ["background", "scratch"]),
+    ],
+)
+def test_class_lists_with_ids_or_no_background(tmp_path, text, mask, names):
+    save(tmp_path / "classes.txt", text)
+    assert open_data([write_set(tmp_path, mask)]).info.class_names == names
+
+
+@pytest.mark.parametrize("description", ["", "classes: [background, cat, dog]"])
+def test_labelme_exports_that_number_each_image_anew_are_refused(tmp_path, description):
+    for seed, label in enumerate(["cat", "dog"]):
+        save(tmp_path / f"{seed}_json/img.png", picture(seed))
+        save(tmp_path / f"{seed}_json/label.png", paletted(binary(seed)))
+        save(tmp_path / f"{seed}_json/label_names.txt", f"_background_\n{label}")
+    save(tmp_path / "dataset.yaml", description)
+    assert "1_json/label_names.txt: names other classes" in inspect(tmp_path)[1]

@@ -257,3 +257,18 @@ def test_two_formats_need_a_line(tmp_path):
     write_labelme(tmp_path)
     save(tmp_path / "train/0_mask.png", labels(0))
     assert "format: labelme" in inspect(tmp_path)[1]
+
+
+def test_roboflows_heading_category_is_no_class(tmp_path):
+    save(tmp_path / "a.png", picture(0))
+    content = {
+        "images": [{"id": 0, "file_name": "a.png"}],
+        "categories": [
+            {"id": 0, "name": "pets", "supercategory": "none"},
+            {"id": 1, "name": "cat", "supercategory": "pets"},
+            {"id": 2, "name": "dog", "supercategory": "dog"},
+        ],
+        "annotations": [{"image_id": 0, "category_id": 1, "segmentation": [[1, 1, 20, 1, 9, 20]]}],
+    }
+    save(tmp_path / "_annotations.coco.json", content)
+    assert open_data([f"{tmp_path}:all"]).info.class_names == ["background", "cat", "dog"]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..errors import UserError
 from .decision import Classes, Decision
-from .encoding import decide
+from .encoding import ask_about_palettes, decide
 from .info import (
     UNKNOWN,
     USUAL_VOID,
@@ -59,7 +59,9 @@ def adopt_reading(decision: Decision, info: DataInfo) -> LabelReading:
     is_new = bool(legend) and legend.digest() != saved.legend
     by_name = saved.named and (is_new and bool(legend.names) or are_shapes)
     if are_shapes == (saved.kind == "names"):
-        declares_own = is_new and (legend.keys or legend.encoding or (by_name and legend.names))
+        # Unnamed colours have no order of their own: they are matched with the model's.
+        own_encoding = legend.encoding not in ("", "color")
+        declares_own = is_new and (legend.keys or own_encoding or (by_name and legend.names))
         if not declares_own:
             return _same_reading(decision, info, is_new)
     elif not are_shapes and not legend.names:
@@ -87,9 +89,9 @@ def _same_reading(decision: Decision, info: DataInfo, is_new: bool) -> LabelRead
     if not saved.table:  # A DataInfo that was not made from data
         ids = {i: i for i in range(info.num_classes)}
         saved = replace(saved, table=ids | {info.ignore_value: VOID})
-    if Kind.COLOR in decision.census.kinds and saved.kind in ("index", "binary"):
-        colors = {pack_color(color): i for i, color in enumerate(info.class_colors)}
-        saved = LabelReading("color", colors, background=saved.background)
+    are_colors = Kind.COLOR in decision.census.kinds or decision.legend.encoding == "color"
+    if are_colors and saved.kind in ("index", "binary"):
+        saved = LabelReading("color", _ids_by_color(info), background=saved.background)
     if not is_new or saved.threshold:
         return saved
     void = decision.void_keys(saved.kind)
@@ -97,6 +99,22 @@ def _same_reading(decision: Decision, info: DataInfo, is_new: bool) -> LabelRead
         raise UserError(f"{decision.where}: `void` names {some(classes)}, a class of the model")
     other = VOID if "other" in decision.legend.void else saved.other
     return replace(saved, table=saved.table | dict.fromkeys(void, VOID), other=other)
+
+
+def _ids_by_color(info: DataInfo) -> dict[int, int]:
+    return {pack_color(color): i for i, color in enumerate(info.class_colors)}
+
+
+def refuse_other_palette(decision: Decision, reading: LabelReading, info: DataInfo) -> None:
+    """Palette masks whose indices and colours would be different classes to a model of ids."""
+    census, legend, ids = decision.census, decision.legend, _ids_by_color(info)
+    if reading.kind != "index" or legend.encoding or legend.names or legend.colors:
+        return
+    reordered = all(color in ids for _, color in census.palette) and any(
+        ids[color] != reading.table.get(index) for index, color in census.palette
+    )
+    if reordered or census.palettes_disagree:
+        ask_about_palettes(decision, "from file to file, or from the model's")
 
 
 def refuse_white_as_void(decision: Decision, reading: LabelReading) -> None:

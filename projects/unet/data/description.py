@@ -184,6 +184,12 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def is_yolos(file: Path) -> bool:
+    """YOLO's own file. One that also has a description's keys must not be passed over."""
+    keys = read_yaml(file).keys()
+    return "names" in keys and not keys & _PARSERS.keys()
+
+
 def load_description(file: Path, base: Path) -> Description:
     """`base` is the folder that `root` is relative to."""
     entries = {}

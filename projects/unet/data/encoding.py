@@ -131,12 +131,16 @@ def _is_color(decision: Decision) -> bool:
     if painted and all(painted) and set(census.colors) <= set(map(pack_color, painted)):
         return True
     if census.palettes_disagree:
-        decision.ask(
-            "The masks' palettes differ from file to file",
-            ("encoding: index", "the same index is the same class"),
-            ("encoding: color", "the same colour is the same class"),
-        )
+        ask_about_palettes(decision, "from file to file")
     return False
+
+
+def ask_about_palettes(decision: Decision, how: str) -> None:
+    decision.ask(
+        f"The masks' palettes differ {how}",
+        ("encoding: index", "the same index is the same class"),
+        ("encoding: color", "the same colour is the same class"),
+    )
 
 
 def _by_color(decision: Decision) -> Classes:

@@ -5,8 +5,7 @@ from typing import NoReturn
 
 from ..errors import UserError
 from .decision import Classes, Decision
-from .info import BACKGROUND, MAX_CLASSES, USUAL_VOID, VOID, LabelReading
-from .masks import Kind
+from .info import BACKGROUND, MAX_CLASSES, USUAL_VOID, VOID, LabelReading, plain_name
 from .problems import some
 
 _LARGEST_GAP = 24  # Between class ids; values further apart look like grey levels.
@@ -16,6 +15,9 @@ def by_index(decision: Decision) -> Classes:
     legend, ignore = decision.legend, decision.ignore_value
     if legend.keys:
         names, table = legend.names, decision.declared_table("index")
+    elif _names_only_the_foreground(decision):
+        names = [BACKGROUND, *legend.names]
+        table = decision.table("index", [[value] for value in decision.census.values])
     else:
         values = _class_values(decision)
         is_binary = len(values) == 2 and values[0] == 0 and values[1] > 1
@@ -27,6 +29,12 @@ def by_index(decision: Decision) -> Classes:
         table[ignore] = VOID  # Detectron2's way: the other ids stay as they are.
     colors = {table.get(index, VOID): color for index, color in reversed(decision.census.palette)}
     return Classes(names, LabelReading("index", table), colors)
+
+
+def _names_only_the_foreground(decision: Decision) -> bool:
+    names, values = decision.legend.names, decision.census.values
+    one_name = len(names) == 1 and plain_name(names[0]) != BACKGROUND
+    return one_name and len(values) == 2 and values[0] == 0 and not decision.legend.void
 
 
 def _class_values(decision: Decision) -> list[int]:
@@ -54,7 +62,7 @@ def _class_values(decision: Decision) -> list[int]:
         )
 
     top = max(ids, default=0)
-    are_ids = legend.encoding == "index" or census.kinds == {Kind.PALETTE} or top < wanted
+    are_ids = legend.encoding == "index" or top < wanted
     if not are_ids and any(high - low > _LARGEST_GAP for low, high in pairwise([0, *ids])):
         steps = [high - low for low, high in pairwise(seen)]
         evenly_spaced = bool(steps) and max(steps) - min(steps) <= 1

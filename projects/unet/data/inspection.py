@@ -13,6 +13,7 @@ from .classes import (
     choose_colors,
     choose_ignore_value,
     describe,
+    refuse_other_palette,
     refuse_white_as_void,
 )
 from .dataset import Dataset
@@ -162,6 +163,7 @@ class Inspection:
         reading = adopt_reading(decision, info)
         if self.saved and source.root not in info.trained_on:
             refuse_white_as_void(decision, reading)
+            refuse_other_palette(decision, reading, info)
         words = describe(reading, info.class_names)
         self.notes.append(f"{source.name} ({source.listing.layout}): {words}")
         for split in splits:

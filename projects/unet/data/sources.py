@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import UserError
 from ..shipped import shipped_folder
 from .catalog import is_users, list_registered
-from .description import DESCRIPTION_NAME, Description, load_description, read_yaml
+from .description import DESCRIPTION_NAME, Description, is_yolos, load_description
 from .layouts import Listing, Sample, list_samples
 from .layouts.listing import split_name
 
@@ -72,9 +72,9 @@ def find_description(name: str) -> Description:
     path = Path(name).expanduser()
     shipped = shipped_folder("data")
     if name and path.is_dir():
-        own = path / DESCRIPTION_NAME
-        if own.is_file() and "names" not in read_yaml(own):
-            return _absolute(load_description(own, path))
+        for own in (path / DESCRIPTION_NAME, (path / DESCRIPTION_NAME).with_suffix(".yml")):
+            if own.is_file() and not is_yolos(own):
+                return _absolute(load_description(own, path))
         return _absolute(Description(path))
 
     file_name, at, folder = (name, "", "") if path.exists() else name.partition("@")
@@ -89,7 +89,7 @@ def find_description(name: str) -> Description:
         )
     if file.suffix.lower() not in (".yaml", ".yml"):
         raise UserError(f"{file}: give the data set's folder, or a description ending in .yaml")
-    if "names" in read_yaml(file):  # YOLO's own file
+    if is_yolos(file):
         description = Description(file.parent, format="yolo")
     elif file.resolve().parent == shipped.resolve():
         home = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()

@@ -95,9 +95,9 @@ def read(description: Description, files: list[str]) -> Listing:
             categories = dict(
                 sorted((c["id"], clean_label(c["name"])) for c in content["categories"])
             )
-            listing.legend.names = list(
-                dict.fromkeys([*listing.legend.names, *categories.values()])
-            )
+            headings = _headings(content)
+            classes = [label for key, label in categories.items() if key not in headings]
+            listing.legend.names = list(dict.fromkeys([*listing.legend.names, *classes]))
             regions = _regions(path, content, categories)
             for image in content["images"]:
                 written, folder = image["file_name"], name.rpartition("/")[0]
@@ -119,6 +119,15 @@ def read(description: Description, files: list[str]) -> Listing:
     names = {name for _, name in used}
     listing.unlabelled = [new_sample(description, name) for name in pictures if name not in names]
     return listing
+
+
+def _headings(content: dict) -> set[Any]:
+    """The ids of categories that only stand over others, as Roboflow's category 0 does."""
+    parents = {
+        c.get("supercategory") for c in content["categories"] if c.get("supercategory") != c["name"]
+    }
+    used = {annotation["category_id"] for annotation in content["annotations"]}
+    return {c["id"] for c in content["categories"] if c["name"] in parents} - used
 
 
 def _training_first(entry: tuple[str, str]) -> bool:

@@ -12,7 +12,7 @@ from .listing import MASK, ROLES, Listing, below, fold, has_suffix, place_of, st
 from .pairing import pair
 
 _MASK_WORD = "|".join(word for word, role in ROLES.items() if role == MASK)
-_MASK_STEM = re.compile(rf"^(?:{_MASK_WORD})[_\-. \d]|[_\-. ](?:{_MASK_WORD})$")
+_MASK_STEM = re.compile(rf"^(?:{_MASK_WORD})(?:[_\-. \d]|$)|[_\-. ](?:{_MASK_WORD})$")
 _MASK_EXTENSIONS = (".png", ".gif", ".bmp", ".pgm", ".tif", ".tiff")  # The likeliest first
 
 

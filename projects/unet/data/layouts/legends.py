@@ -1,20 +1,23 @@
 """The files in which labelling tools name their classes."""
 
 import csv
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import UserError
 from ..description import Description, Legend, parse_color, read_text
+from ..info import BACKGROUND
 
 IGNORE_LABEL = "__ignore__"
+_ONE_IMAGES_NAMES = "label_names.txt"  # LabelMe's export of a single image
 
 
 def read_legend(description: Description, files: list[str]) -> Legend:
     """The legend that lies with the data, unless the description names the classes itself."""
-    if description.legend.names:
-        return Legend()
-    for file_name, parse in _READERS.items():
+    named = bool(description.legend.names)
+    # No description can mend ids that differ from image to image.
+    for file_name, parse in ({_ONE_IMAGES_NAMES: _names} if named else _READERS).items():
         paths = [description.root / f for f in files if f.rpartition("/")[2].lower() == file_name]
         legends = [parse(path, _lines(path)) for path in paths]
         for path, legend in zip(paths, legends, strict=True):
@@ -22,7 +25,7 @@ def read_legend(description: Description, files: list[str]) -> Legend:
                 raise UserError(f"{path}: names {max(legend.names, key=legend.names.count)} twice")
             if legend != legends[0]:
                 raise UserError(f"{path}: names other classes than {paths[0]}")
-        if legends:
+        if legends and not named:
             return legends[0]
     return Legend()
 
@@ -39,8 +42,15 @@ def _rows(lines: list[str]) -> list[list[str]]:
 
 
 def _names(path: Path, lines: list[str]) -> Legend:
-    """One name a line, as LabelMe and YOLO write it."""
-    return Legend(names=[line for line in lines if line != IGNORE_LABEL])
+    """One name a line, as LabelMe and YOLO write it, or each after its id."""
+    names = [line for line in lines if line != IGNORE_LABEL]
+    matches = (re.fullmatch(r"(\d+)[\s:,;=]+(.+)", name) for name in names)
+    numbered = {int(match[1]): match[2] for match in matches if match}
+    if names and len(set(numbered.values())) == len(names):
+        numbered.setdefault(0, BACKGROUND)
+        if max(numbered) < len(numbered):
+            names = [numbered[class_id] for class_id in sorted(numbered)]
+    return Legend(names=names)
 
 
 def _painted(path: Path, entries: list[tuple[str, str]], form: str) -> Legend:
@@ -85,6 +95,7 @@ _READERS: dict[str, Callable[[Path, list[str]], Legend]] = {
     "_classes.csv": _roboflow,
     "class_dict.csv": _class_dict,
     "class_names.txt": _names,
+    _ONE_IMAGES_NAMES: _names,
     "classes.txt": _names,
     "labels.txt": _names,
 }

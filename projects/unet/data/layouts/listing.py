@@ -23,6 +23,7 @@ _SPLITS = {
 }
 _FILLERS = ("", "dir", "ground", "data", "set", "list")
 _WORD = re.compile(rf"({'|'.join(_SPLITS)})?(\d*|{'|'.join(ROLES)})")
+_MASK_IMAGES = re.compile(r"(mask|label)[\s_.-](image|img)")
 
 
 @dataclass(slots=True)
@@ -92,6 +93,7 @@ def read_place(folder: str, declared: tuple[tuple[str, str], ...] = ()) -> Place
                 left.append(match[2] if match[2].isdecimal() else "")
             else:
                 left.append(word)
+        role = MASK if _MASK_IMAGES.search(part.lower()) else role
         kept = [word for word in left if word.lower() not in _FILLERS]
         rest.append("_".join(kept) if "" in left else part)
     for entry, name in reversed(declared):
@@ -101,8 +103,18 @@ def read_place(folder: str, declared: tuple[tuple[str, str], ...] = ()) -> Place
 
 
 def below(files: list[str], folder: str) -> list[str]:
-    prefix = "" if folder in ("", ".") else folder.removeprefix("./").rstrip("/") + "/"
-    return [name for name in files if name.startswith(prefix)]
+    """The files in that folder of the root, or else in all of that name: `train/X`, `val/X`."""
+    prefix = _as_prefix(folder)
+    found = [name for name in files if name.startswith(prefix)]
+    return found or [name for name in files if f"/{prefix}" in name]
+
+
+def without_folder(name: str, folder: str) -> str:
+    return f"/{name}".replace(f"/{_as_prefix(folder)}", "/", 1)[1:]
+
+
+def _as_prefix(folder: str) -> str:
+    return "" if folder in ("", ".") else folder.removeprefix("./").rstrip("/") + "/"
 
 
 def new_sample(description: Description, name: str, labels: Labels | None = None) -> Sample:

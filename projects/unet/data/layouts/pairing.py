@@ -1,17 +1,29 @@
 """Pairs images with label files by name, never by order."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from ..description import Description
 from ..images import IMAGE_SUFFIXES, is_image
 from ..masks import Labels
-from .listing import ROLES, Listing, fold, new_sample, place_of, read_place, stem_of
+from .listing import (
+    MASK,
+    ROLES,
+    Listing,
+    fold,
+    new_sample,
+    place_of,
+    read_place,
+    stem_of,
+    without_folder,
+)
 
+_Keys = dict[str, tuple[str, str, str]]  # File -> split, folders, stem
 _ROLE = "|".join(ROLES)
 _AFFIX = re.compile(
-    rf"^(?:{_ROLE})[_\-. ]?(?=\d)|^(?:{_ROLE})[_\- ]|(?:[_\-. ](?:{_ROLE}|l))+$"
+    rf"^(?:{_ROLE})(?:[_\-. ]?(?=\d)|[_\- ]|$)|(?:[_\-. ](?:{_ROLE}|l))+$"
+    rf"|[_\- ](?:{_ROLE})(?=[_\- ])"
     rf"|(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})$"
 )
 
@@ -31,8 +43,7 @@ def pair(
     """Add the pairs to `listing`, and report what is left over or could pair in two ways."""
 
     def key(name: str, folder: str, suffix: str) -> tuple[str, str, str]:
-        inner = name.removeprefix(folder.removeprefix("./").rstrip("/") + "/")
-        rest = read_place(inner.rpartition("/")[0]).rest
+        rest = read_place(without_folder(name, folder).rpartition("/")[0]).rest
         stem = fold(stem_of(name)).removesuffix(
             fold(stem_of(suffix) if is_image(suffix) else suffix)
         )
@@ -41,6 +52,8 @@ def pair(
     root = description.root
     left = {name: key(name, description.images, description.image_suffix) for name in images}
     free = {name: key(name, description.masks, description.mask_suffix) for name in label_files}
+    if _one_folder_each(left, free):
+        left, free = ({n: (s, "", t) for n, (s, _, t) in side.items()} for side in (left, free))
     # From strict to loose. The last two are for labels of every split that lie in one folder.
     for ignore_split, spell in ((False, str), (False, bare_stem), (True, str), (True, bare_stem)):
         groups: dict[tuple[str, ...], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
@@ -68,3 +81,33 @@ def pair(
     listing.unlabelled += [new_sample(description, name) for name in left]
     for name, (split, _, _) in free.items():
         listing.of(split).warnings.append(f"{root}/{name}: has no image, and is left out")
+    _refuse_mismatch(listing, description, left, free)
+
+
+def _one_folder_each(images: _Keys, label_files: _Keys) -> bool:
+    """`scans` goes with `binary_masks`, but `images/day1` does not go with `masks/day2`."""
+    if any(len({rest for _, rest, _ in side.values()}) != 1 for side in (images, label_files)):
+        return False
+    folders = set(next(iter(label_files)).split("/")[:-1]) - set(next(iter(images)).split("/"))
+    places = map(read_place, folders)
+    return all(p.role == MASK or fold(p.rest) in ("", "json", "jsons") for p in places)
+
+
+def _refuse_mismatch(
+    listing: Listing, description: Description, images: _Keys, label_files: _Keys
+) -> None:
+    """Strays on both sides that outnumber a split's pairs are its data, under names that differ."""
+    if not listing.samples or description.unlabelled == "skip":
+        return
+    pairs = Counter(sample.split for sample in listing.samples)
+    for split in {key[0] for key in images.values()}:
+        strays = [
+            [n for n, key in side.items() if key[0] == split] for side in (images, label_files)
+        ]
+        if min(map(len, strays)) > pairs[split]:
+            listing.of(split).errors.append(
+                f"{description.root}/{strays[0][0]}: {len(strays[0])} image(s) like this and "
+                f"{len(strays[1])} label file(s) like {strays[1][0]} do not pair by name, and only "
+                f"{pairs[split]} do. Rename them, or add `image_suffix:`, `mask_suffix:` or "
+                f"`unlabelled: skip` to {description.where}"
+            )
