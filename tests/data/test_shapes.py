@@ -272,3 +272,10 @@ def test_roboflows_heading_category_is_no_class(tmp_path):
     }
     save(tmp_path / "_annotations.coco.json", content)
     assert open_data([f"{tmp_path}:all"]).info.class_names == ["background", "cat", "dog"]
+
+
+def test_labelme_sizes_written_as_floats(tmp_path):
+    save(tmp_path / "a.png", picture(0))
+    shape = {"label": "cat", "shape_type": "rectangle", "points": [[1, 1], [4, 3]]}
+    save(tmp_path / "a.json", {"shapes": [shape], "imageHeight": 24.0, "imageWidth": 32.0})
+    assert open_data([f"{tmp_path}:all"]).train.class_pixels[1] == 12

@@ -31,7 +31,7 @@ class LabelMeFile:
         with reading(self.path):
             content = json.loads(read_text(self.path))
             size = content.get("imageHeight") or height, content.get("imageWidth") or width
-            canvas = Canvas(*size)
+            canvas = Canvas(*map(int, size))
             for shape in content["shapes"]:
                 self._draw(canvas, shape)
             return canvas.labels()
