@@ -12,7 +12,7 @@ from loading_helpers import (
 )
 from torch.nn import functional as F
 
-from unet.augment import Recipe, letterbox_geometry, plan_layout
+from unet.augment import Recipe, plan_layout
 from unet.inference import Framing
 
 NEIGHBOURS = np.argwhere(np.ones((3, 3))) - 1
@@ -230,7 +230,6 @@ def test_a_sample_pushed_off_its_image_is_all_ignored():
     [((10, 40), (10, 0, 11, 44)), ((90, 30), (0, 16, 32, 11)), ((1, 999), (15, 0, 1, 44))],
 )
 def test_letterbox_is_centred_where_prediction_expects_it(size, expected):
-    assert letterbox_geometry(*size, (32, 44)) == expected
     top, left, height, width = expected
     _, targets = augmented(Recipe(letterbox=(32, 44), flip="none"), [random_sample(*size)])
     inside = np.zeros((32, 44), bool)

@@ -3,10 +3,11 @@ import pytest
 import torch
 from detectron2.data.transforms import ResizeShortestEdge
 from inference_helpers import make_image
+from loading_helpers import IGNORE, augmented, random_sample
 from PIL import Image
 
 from unet import inference
-from unet.augment import letterbox_geometry
+from unet.augment import Recipe
 from unet.checkpoint import apply_overrides, default_config
 from unet.inference import Framing
 
@@ -36,10 +37,10 @@ def test_sizes_are_those_of_detectron2():
 
 def test_the_letterbox_is_that_of_training():
     framing = Framing(letterbox=(45, 64), fill=(7.0,))
-    for height, width in SIZES[:20]:
-        top, left, rows, columns = letterbox_geometry(height, width, (45, 64))
-        expected = torch.full((1, 1, 45, 64), 7.0)
-        expected[..., top : top + rows, left : left + columns] = 1
+    recipe = Recipe(letterbox=(45, 64), flip="none")
+    for height, width in (np.array(SIZES[:20]) // 10).tolist():
+        _, targets = augmented(recipe, [random_sample(height, width)])
+        expected = torch.where(torch.as_tensor(targets)[None] == IGNORE, 7.0, 1.0)
         framed = framing.enter(torch.ones(1, 1, height, width))
         torch.testing.assert_close(framed, expected)
         torch.testing.assert_close(framing.leave(framed, height, width).max(), torch.tensor(1.0))

@@ -5,7 +5,7 @@ from .layout import Layout, plan_layout, resize
 from .pipeline import BatchAugment, as_batch
 from .placement import Placement, place
 from .recipe import Recipe
-from .sizes import letterbox_geometry, test_size
+from .sizes import test_size
 
 __all__ = [
     "BatchAugment",
@@ -14,7 +14,6 @@ __all__ = [
     "Placement",
     "Recipe",
     "as_batch",
-    "letterbox_geometry",
     "place",
     "plan_layout",
     "resize",

@@ -18,12 +18,6 @@ def test_size(cfg: CfgNode) -> tuple[int, int]:
     return round(statistics.median(inputs.MIN_SIZE_TRAIN)), inputs.MAX_SIZE_TRAIN
 
 
-def letterbox_geometry(height: int, width: int, size: Sequence[int]) -> tuple[int, int, int, int]:
-    """Where an image lies once fitted and centred in `size`: top, left, new height, new width."""
-    new_height, new_width = fit_into(np.array([[height, width]]), size)[0].tolist()
-    return (size[0] - new_height) // 2, (size[1] - new_width) // 2, new_height, new_width
-
-
 def fit_into(sizes: np.ndarray, box: Sequence[int]) -> np.ndarray:
     """The largest N,2 sizes of the same shapes that fit in the box."""
     return scale_sizes(sizes, (np.asarray(box) / sizes).min(1, keepdims=True))
