@@ -54,6 +54,8 @@ def start_training(arguments: Sequence[object], log: Path, **environment: str) -
 
 def _train(arguments: list[str], log: Path, environment: dict[str, str]) -> None:
     os.environ.update(environment)
+    # Under "forkserver", tqdm's lock is a named semaphore, which a kill would leave behind.
+    multiprocessing.set_start_method("fork", force=True)
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)

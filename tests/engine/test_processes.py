@@ -167,6 +167,9 @@ def test_when_one_rank_dies_the_other_exits(runs, start_ranks, victim):
     wait_until(ranks[victim], lambda: saved_steps(runs.root / "out") > 0)
     ranks[victim].kill()
     assert statuses(ranks[victim], ranks[1 - victim]) == [-signal.SIGKILL, 1]
+    console = (runs.root / f"rank{1 - victim}").read_text()
+    assert "Error: Another process of this run has ended" in console
+    assert "Traceback" not in console
 
 
 def test_a_mistake_on_several_ranks_is_one_message(runs, start):

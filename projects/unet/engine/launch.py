@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 import tempfile
+import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from multiprocessing.queues import SimpleQueue
@@ -21,6 +24,11 @@ from ..errors import UserError
 from .signals import handling_stops
 
 _STOP_STATUSES = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+_BROKEN_LINK = re.compile(r"gloo/transport.*(by peer|Broken pipe)")  # A plain RuntimeError
+
+
+class _LostProcess(UserError):
+    """Another process has ended, and its own output says why."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +132,8 @@ def _work(
     try:
         _run_in_group(local_rank, group, main, args)
     except (UserError, OSError) as error:
+        if isinstance(error, _LostProcess):
+            time.sleep(2)  # If that process was on this machine, the launcher reports it instead.
         errors.put(str(error))
         sys.exit(1)
     except KeyboardInterrupt:  # torch would count it as success.
@@ -133,6 +143,8 @@ def _work(
 def _run_in_group(
     local_rank: int, group: _Group, main: Callable[..., Any], args: tuple[Any, ...]
 ) -> None:
+    # From comm.all_gather in Detectron2's 2021 release.
+    warnings.filterwarnings("ignore", "TypedStorage is deprecated")
     if group.on_gpus:
         torch.cuda.set_device(local_rank)
     dist.init_process_group(
@@ -144,6 +156,11 @@ def _run_in_group(
     )
     # comm.get_local_rank needs this, and the 2021 release has no function that sets it.
     comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(group.local_size)
-    main(*args)
-    comm.synchronize()
+    try:
+        main(*args)
+        comm.synchronize()
+    except RuntimeError as error:
+        if not _BROKEN_LINK.search(str(error)):
+            raise
+        raise _LostProcess("Another process of this run has ended. Go on with --resume.") from error
     dist.destroy_process_group()
