@@ -14,7 +14,7 @@ model = L(SemanticSegmentor)(
     backbone=L(UnetBackbone)(channels=[16, 32, 48, 64, 70], in_channels="???"),
     sem_seg_head=L(UnetSemSegHead)(
         input_shape="???",
-        num_classes=3,
+        num_classes="???",
         ignore_value="???",
         loss=L(SegmentationLoss)(ce_weight=1.0, dice_weight=0.0),
     ),

@@ -4,11 +4,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 import yaml
+from detectron2.config import get_cfg
+from detectron2.engine import DefaultPredictor
 from engine_helpers import TINY, Runs, write_blocks
 from PIL import Image
 
+from unet import add_unet_config
+from unet.checkpoint import load_trained
 from unet.engine import load_config
 from unet_command import main, parse_arguments
 
@@ -85,6 +91,14 @@ def test_the_configs_in_users_hands_run(runs, capsys, text, resolved):
     assert train(*short) == 0
     assert Path(load_config(resolved).MODEL.WEIGHTS).is_file()
     assert Path("config.yaml").read_text() == text
+    cfg = get_cfg()
+    add_unet_config(cfg)
+    cfg.merge_from_file("config.yaml")
+    cfg.MODEL.WEIGHTS = load_config(resolved).MODEL.WEIGHTS
+    image = np.array(Image.open("data/images/val/val0.png"))
+    pixels = torch.from_numpy(image).permute(2, 0, 1).float()
+    [expected] = load_trained(cfg.MODEL.WEIGHTS).model([{"image": pixels}])
+    torch.testing.assert_close(DefaultPredictor(cfg)(image[..., ::-1]), expected)
     assert train(*short, "--eval-only") == 1
     assert "nothing to score" in capsys.readouterr().err
 
@@ -146,6 +160,31 @@ def test_a_fine_tuning_job_may_always_pass_resume(runs):
     assert "at step 2 of 2" in runs.log()
 
 
+def test_eval_only_with_resume_scores_the_run_and_not_its_starting_weights(runs, capsys):
+    runs.train("first", SOLVER__MAX_ITER=1)
+    Path("tune.yaml").write_text("MODEL: {WEIGHTS: first/model_final.pth}")
+    runs.train(MODEL__WEIGHTS="first/model_final.pth", resume=False, SOLVER__MAX_ITER=1)
+    assert runs.command("--config-file", "tune.yaml", "--resume", "--eval-only") == 0
+    assert f"Evaluating {runs.final()}" in capsys.readouterr().out
+
+
+def test_a_shipped_config_takes_the_classes_of_other_data(runs, capsys):
+    write_blocks(runs.root / "four", classes=4)
+    shipped = ["--config-file", "UNet-DS8-Semantic", "SOLVER.MAX_ITER", 1]
+    assert train(*shipped, "--data", "four", "MODEL.SEM_SEG_HEAD.NUM_CLASSES", 3) == 1
+    assert train(*shipped, "--data", "four") == 0
+    assert len(runs.checkpoint("output")["data"]["class_names"]) == 4
+    assert train(*shipped, "--resume") == 1
+    assert "give them again" in capsys.readouterr().err
+
+
+def test_what_the_checkpoint_was_trained_on_is_not_scored_whatever_the_config_says(runs, capsys):
+    runs.train(SOLVER__MAX_ITER=1)
+    other = write_blocks(runs.root / "other", seed=1)
+    assert runs.command("--eval-only", DATASETS__TRAIN=other, DATASETS__TEST="data:train") == 1
+    assert "also trained on" in capsys.readouterr().err
+
+
 def test_new_data_is_scored_with_or_without_the_training_data(runs, capsys):
     runs.train()
     write_blocks(runs.root / "new", counts=[("test", 2)], seed=1)
@@ -187,6 +226,8 @@ def test_a_plan_is_made_once_and_overrides_win(runs, monkeypatch):
         (["--eval-only"], "no model to evaluate"),
         (["DATASETS.TRAIN", "data", "OUTPUT_DIR", "/dev/null/out"], "/dev/null/out"),
         (["DATASETS.TRAIN", "data", "TEST.MODE", "tiles"], "TEST.MODE"),
+        (["DATASETS.TRAIN", "data", "MODEL.WEIGHTS", "output/model_final.pth"], "no checkpoint"),
+        (["DATASETS.TRAIN", "data", "SOLVER.RESTORE_OPTIMIZER", "True"], "needs a checkpoint"),
     ],
 )
 def test_mistakes_end_with_a_short_message(runs, capsys, words, message):

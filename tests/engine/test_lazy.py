@@ -49,6 +49,19 @@ def test_twins_give_identical_weights_and_predict_alike(runs, yaml, twin):
         assert first.cfg.INPUT[key] == second.cfg.INPUT[key]
 
 
+def test_its_checkpoint_exports(runs):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert lazy_command(runs, "train.max_iter=1", "model.backbone.channels=[4,4]") == 0
+    onnx_file = runs.root / "lazy.onnx"
+    assert unet_command.main(["export", str(runs.final("lazy")), "--output", str(onnx_file)]) == 0
+    image = torch.randint(256, (1, 21, 30, 3), generator=torch.Generator().manual_seed(0))
+    session = onnxruntime.InferenceSession(onnx_file)
+    labels = session.run(None, {session.get_inputs()[0].name: image.byte().numpy()})[0]
+    model = load_trained(runs.final("lazy"), device="cpu").model
+    [expected] = model([{"image": image[0].permute(2, 0, 1).float()}])
+    assert labels[0].tolist() == expected["sem_seg"].argmax(0).tolist()
+
+
 def test_it_resumes_and_evaluates(runs, capsys):
     assert lazy_command(runs) == 0
     unbroken = runs.final("lazy").rename(runs.root / "unbroken.pth")

@@ -56,12 +56,13 @@ def describe_model(entry: Mapping[str, Any]) -> str:
 
     def name(target: Any) -> str:
         part: Any = locate(target) if isinstance(target, str) else target
-        if _parts().get(getattr(part, "__name__", "")) is not part:
+        part_name = getattr(part, "__name__", "")
+        if _parts().get(part_name) is not part:
             raise UserError(
                 f"`model` calls {target}, which a checkpoint could not rebuild. Register it in "
                 "Detectron2's BACKBONE_REGISTRY, SEM_SEG_HEADS_REGISTRY or META_ARCH_REGISTRY."
             )
-        return part.__name__
+        return part_name
 
     return json.dumps(describe(entry))
 

@@ -21,6 +21,7 @@ from ..engine.logs import start_log
 from ..engine.ranks import on_main
 from ..errors import UserError
 from ..planning import plan_config, plan_length
+from ..shipped import shipped_folder
 
 logger = logging.getLogger(__name__)
 
@@ -45,11 +46,21 @@ def run(args: Namespace) -> int:
 def _run(args: Namespace, own_cfg: CfgNode) -> None:
     trainer_class = _python_config(args)[0] if _is_python(args) else UnetTrainer
     cfg = on_main(lambda: own_cfg)
+    folder = RunFolder(cfg.OUTPUT_DIR)
     if args.eval_only:
+        if args.resume and not _names_weights(args) and folder.checkpoints():
+            cfg.MODEL.WEIGHTS = ""  # As in Detectron2: the run, not the weights it started from.
         trainer_class.evaluate(cfg)
         return
-    resume = on_main(lambda: _should_resume(args, RunFolder(cfg.OUTPUT_DIR)))
-    trainer = trainer_class(cfg)
+    resume = on_main(lambda: _should_resume(args, folder))
+    try:
+        trainer = trainer_class(cfg)
+    except UserError as error:
+        if resume and args.config_file and not args.data:
+            raise UserError(
+                f"{error}\nIf the run was started with --data or overrides, give them again."
+            ) from error
+        raise
     trainer.resume_or_load(resume)
     trainer.train()
 
@@ -58,8 +69,11 @@ def _should_resume(args: Namespace, folder: RunFolder) -> bool:
     """Weights named in a config file are a starting point, even for a job that always resumes."""
     if not args.resume:
         folder.require_unused()  # The trainer would say so too, but only after checking the data.
-    named = any(word.startswith(("MODEL.WEIGHTS", "train.init_checkpoint=")) for word in args.opts)
-    return args.resume and (named or bool(folder.checkpoints()))
+    return args.resume and (_names_weights(args) or bool(folder.checkpoints()))
+
+
+def _names_weights(args: Namespace) -> bool:
+    return any(word.startswith(("MODEL.WEIGHTS", "train.init_checkpoint=")) for word in args.opts)
 
 
 def _is_python(args: Namespace) -> bool:
@@ -84,27 +98,34 @@ def _use_data(args: Namespace, cfg: CfgNode, keep_test: bool = False) -> None:
 
 def _resolve_config(args: Namespace) -> CfgNode:
     """A config file or a checkpoint's config, then a plan, then --data, then the overrides."""
-    given = load_config(args.config_file, args.opts)
+    given = _with_arguments(args, _file_config(args))
     cfg = None if args.config_file else _checkpoint_config(args, given)
     if cfg is None:
         cfg = _file_config(args)
         if args.minutes or (args.data and not args.config_file and not args.eval_only):
             merge_file(cfg, _plan(args, given))
+    if cfg.MODEL.LAZY_MODEL and not args.eval_only:
+        raise UserError("This run was defined by a Python config: name it with --config-file.")
+    return _with_arguments(args, cfg)
+
+
+def _with_arguments(args: Namespace, cfg: CfgNode) -> CfgNode:
     if args.data:
         _use_data(args, cfg)
     apply_overrides(cfg, args.opts)
-    if cfg.MODEL.LAZY_MODEL and not args.eval_only:
-        raise UserError("This run was defined by a Python config: name it with --config-file.")
     return cfg
 
 
 def _file_config(args: Namespace) -> CfgNode:
     if not args.config_file:
         return default_config()
-    cfg = load_config(args.config_file)
+    path = find_config(args.config_file)
+    cfg = load_config(path)
+    if args.data and path.resolve().is_relative_to(shipped_folder("configs").resolve()):
+        cfg.MODEL.SEM_SEG_HEAD.NUM_CLASSES = 0  # The count there is that of the data it names.
     # A run's own config.yaml names the run's result, for predictors. It is no starting point.
     scores_it = args.eval_only and Path(cfg.MODEL.WEIGHTS).is_file()
-    if is_run_config(find_config(args.config_file)) and not scores_it:
+    if is_run_config(path) and not scores_it:
         cfg.MODEL.WEIGHTS = ""
     return cfg
 
@@ -133,15 +154,11 @@ def _plan(args: Namespace, given: CfgNode) -> Path:
     path = folder.path / "plan.yaml"
     if args.resume and path.exists():
         return path
-    if not args.data and not given.DATASETS.TRAIN:
+    if not given.DATASETS.TRAIN:
         raise UserError("--minutes plans for a data set: name it with --data.")
     if args.resume and folder.checkpoints():
         raise UserError(f"The run in {folder.path} was not planned: resume it without --minutes.")
     folder.require_unused()
-    given = given.clone()
-    if args.data:
-        _use_data(args, given)
-        apply_overrides(given, args.opts)
     folder.lock()
     try:
         if args.config_file:

@@ -53,7 +53,8 @@ def find_config(name: str | Path, beside: Path = Path()) -> Path:
     for path in (beside / given, shipped / short, shipped / f"{short}.yaml"):
         if path.is_file():
             return path
-    names = ", ".join(sorted(path.name for path in shipped.glob("*.yaml")))
+    files = sorted(shipped.glob("*.yaml")) + sorted(shipped.glob("lazy/*.py"))
+    names = ", ".join(str(path.relative_to(shipped)) for path in files)
     raise UserError(f"There is no config file {beside / given}. The shipped ones are: {names}.")
 
 

@@ -9,6 +9,9 @@ from pathlib import Path
 from detectron2.utils import comm
 
 from ..checkpoint import write_atomically
+from ..data import Data
+
+logger = logging.getLogger(__name__)
 
 _LOGGERS = ("unet", "detectron2")
 
@@ -33,11 +36,11 @@ _file = MemoryHandler(capacity=1)
 
 def start_log() -> None:
     for name in _LOGGERS:
-        logger = logging.getLogger(name)
-        logger.setLevel(logging.INFO if comm.is_main_process() else logging.ERROR)
-        if not logger.handlers:  # Else the user has set it up, with setup_logger for one.
-            logger.addHandler(_console)
-        logger.addHandler(_file)
+        parent = logging.getLogger(name)
+        parent.setLevel(logging.INFO if comm.is_main_process() else logging.ERROR)
+        if not parent.handlers:  # Else the user has set it up, with setup_logger for one.
+            parent.addHandler(_console)
+        parent.addHandler(_file)
 
 
 def open_log_file(folder: Path) -> None:
@@ -54,6 +57,14 @@ def close_log_file() -> None:
         _file.target.close()
     _file.setTarget(None)
     _file.buffer.clear()
+
+
+def log_sizes(data: Data) -> None:
+    count = sum(map(len, data.train_parts))
+    scored = ", ".join(f"{len(dataset)} of {dataset.name}" for dataset in data.test)
+    logger.info("Training on %d images; scoring %s", count, scored or "none (no DATASETS.TEST)")
+    if comm.get_world_size() > 1:
+        logger.info("%d processes share each batch", comm.get_world_size())
 
 
 def rewind_metrics(path: Path, steps: int) -> None:

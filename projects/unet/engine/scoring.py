@@ -111,11 +111,17 @@ def _find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
 def _open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> None:
     """Read DATASETS.TEST as the model's own data was read, leaving out what it was trained on."""
     ours = "format_version" in checkpoint
-    if cfg.DATASETS.TEST:
-        trained_on = cfg.DATASETS.TRAIN or (
-            checkpoint["config"]["DATASETS"]["TRAIN"] if ours else ()
+    trained_on = cfg.DATASETS.TRAIN
+    if ours and cfg.DATASETS.TEST:  # After a run with --data, the config names other data.
+        saved = checkpoint["config"]["DATASETS"]["TRAIN"]
+        if not trained_on or all(map(_is_here, saved)):
+            trained_on = saved
+    cfg.DATASETS.TRAIN = tuple(filter(_is_here, trained_on))
+    if missing := [name for name in trained_on if name not in cfg.DATASETS.TRAIN]:
+        logger.warning(
+            "The training data %s is not here, so its images cannot be kept out of the score.",
+            ", ".join(missing),
         )
-        cfg.DATASETS.TRAIN = tuple(filter(_is_here, trained_on))
     if cfg.DATASETS.TRAIN or cfg.DATASETS.TEST:
         prepare_data(cfg, DataInfo.from_dict(checkpoint["data"]) if ours else None)
     if not cfg.DATASETS.TEST:
@@ -126,9 +132,6 @@ def _is_here(name: str) -> bool:
     try:
         open_source(parse_name(name)[0])
     except UserError:
-        logger.warning(
-            "The training data %s is not here, so its images cannot be kept out of the score.", name
-        )
         return False
     return True
 

@@ -1,4 +1,4 @@
-"""Optimizers, and learning rate schedules that scale with the run."""
+"""What the SOLVER keys build: the step, the optimizer, and a schedule that scales with the run."""
 
 import math
 from collections import defaultdict
@@ -8,11 +8,14 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver import LRMultiplier
+from detectron2.utils import comm
 from fvcore.common.param_scheduler import ParamScheduler
 from torch import nn
 
 from ..errors import UserError
+from ..loading import TrainLoader
 from ..modeling import encoder_parameters
+from .step import TrainStep
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm)
 _SHAPES = {
@@ -21,6 +24,23 @@ _SHAPES = {
     "WarmupMultiStepLR": "step",
     "WarmupStepWithFixedGammaLR": "step",
 }
+
+
+def build_step(
+    cfg: CfgNode, model: nn.Module, optimizer: torch.optim.Optimizer, loader: Any
+) -> TrainStep:
+    solver, clip = cfg.SOLVER, cfg.SOLVER.CLIP_GRADIENTS
+    torch.manual_seed(cfg.SEED + comm.get_rank())  # The step derives its seeds from this.
+    return TrainStep(
+        model,
+        optimizer,
+        augment=loader.augment if isinstance(loader, TrainLoader) else None,
+        iterations=solver.MAX_ITER,
+        eager=solver.EAGER,
+        deterministic=solver.DETERMINISTIC,
+        ema_decay=solver.EMA_DECAY,
+        clip=(clip.CLIP_TYPE, clip.CLIP_VALUE, clip.NORM_TYPE) if clip.ENABLED else None,
+    )
 
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:

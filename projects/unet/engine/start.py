@@ -50,8 +50,10 @@ def find_start(cfg: CfgNode, folder: RunFolder, resume: bool) -> Start:
         folder.require_unused()
     newest = folder.newest()
     if newest is None:
-        if named:
+        if cfg.MODEL.WEIGHTS:
             return _start_in_new_folder(cfg, weights, resume, names)
+        if cfg.SOLVER.RESTORE_OPTIMIZER:
+            raise UserError("SOLVER.RESTORE_OPTIMIZER needs a checkpoint in MODEL.WEIGHTS.")
         return Start()
 
     path, checkpoint = newest

@@ -20,7 +20,7 @@ from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, Tenso
 from torch import nn
 
 from ..checkpoint import RunFolder
-from ..data import Data, DataInfo, prepare_data, test_dataset
+from ..data import DataInfo, prepare_data, test_dataset
 from ..errors import UserError
 from ..evaluation import UnetEvaluator
 from ..inference import Segmenter
@@ -33,7 +33,6 @@ from .ranks import on_main
 from .signals import StopRequest, handling_stops
 from .start import Start, find_start
 from .state import advance, current_lr
-from .step import TrainStep
 from .stock_loader import check_stock_loader
 
 logger = logging.getLogger(__name__)
@@ -59,7 +58,7 @@ class UnetTrainer(DefaultTrainer):
         if self._seed_is_fresh:
             cfg.SEED = on_main(lambda: secrets.randbelow(2**31))
         self.data = prepare_data(cfg)
-        _log_sizes(self.data)
+        logs.log_sizes(self.data)
         _seed(cfg.SEED)
         self.model = self.build_model(cfg)
         if self.data.test:  # Bad TEST keys must not wait for the first evaluation.
@@ -196,7 +195,7 @@ class UnetTrainer(DefaultTrainer):
             yield iter(self.data_loader)
 
     def _run_steps(self) -> None:
-        self.step = self._build_step()
+        self.step = solver.build_step(self.cfg, self.model, self.optimizer, self.data_loader)
         self.checkpointer.restore_step_and_hooks()
         self.read_clock()
         self.before_train()
@@ -218,20 +217,6 @@ class UnetTrainer(DefaultTrainer):
             )
             sys.exit(128 + self.stop_signal)
         self.finished = True
-
-    def _build_step(self) -> TrainStep:
-        keys, clip = self.cfg.SOLVER, self.cfg.SOLVER.CLIP_GRADIENTS
-        torch.manual_seed(self.cfg.SEED + comm.get_rank())  # The step derives its seeds from this.
-        return TrainStep(
-            self.model,
-            self.optimizer,
-            augment=self.data_loader.augment if isinstance(self.data_loader, TrainLoader) else None,
-            iterations=self.max_iter,
-            eager=keys.EAGER,
-            deterministic=keys.DETERMINISTIC,
-            ema_decay=keys.EMA_DECAY,
-            clip=(clip.CLIP_TYPE, clip.CLIP_VALUE, clip.NORM_TYPE) if clip.ENABLED else None,
-        )
 
     def run_step(self) -> None:
         self.last_lr = current_lr(self.optimizer)
@@ -274,14 +259,6 @@ class UnetTrainer(DefaultTrainer):
     def evaluate(cls, cfg: CfgNode) -> dict[str, Any]:
         """Score MODEL.WEIGHTS or OUTPUT_DIR's model. Writes only to OUTPUT_DIR/evaluations/."""
         return scoring.score_saved_model(cfg, cls.build_model, cls.test)
-
-
-def _log_sizes(data: Data) -> None:
-    count = sum(map(len, data.train_parts))
-    scored = ", ".join(f"{len(dataset)} of {dataset.name}" for dataset in data.test)
-    logger.info("Training on %d images; scoring %s", count, scored or "none (no DATASETS.TEST)")
-    if comm.get_world_size() > 1:
-        logger.info("%d processes share each batch", comm.get_world_size())
 
 
 def _seed(seed: int) -> None:
