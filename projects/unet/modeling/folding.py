@@ -73,7 +73,8 @@ def with_ones(x: Image, width: int) -> Tensor:
 
 def padded_weights(weight: Tensor, in_widths: Sequence[int]) -> list[Tensor]:
     """A weight O,I,k,k as one padded weight for each of the concatenated inputs."""
-    weight = pad_dim(weight, 0, padded_width(len(weight)))
+    # Through a flat view, the gradient returns in the very strides that DDP expects.
+    weight = pad_dim(weight.flatten().view_as(weight), 0, padded_width(len(weight)))
     return [pad_dim(part, 1, padded_width(part.shape[1])) for part in weight.split(in_widths, 1)]
 
 

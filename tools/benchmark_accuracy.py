@@ -1,0 +1,163 @@
+"""Train for a time budget, and score on the validation split: the planner beside two baselines.
+
+plain: UNet-DS8-Semantic's recipe through the stock model's forward, in fp32.
+smp: segmentation_models.pytorch's UNet on a pretrained ResNet-18, with AdamW, cross-entropy and
+Dice, mixed precision and channels_last.
+
+The baselines read the product's cache and use Detectron2's augmentations. Their cosine schedule
+follows the clock, and only their training counts toward the budget.
+"""
+
+import argparse
+import json
+import math
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from detectron2.data import transforms as T
+from detectron2.modeling import build_model
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unet import load_config
+from unet.data import Data, open_data
+from unet.hardware import best_device, fast_dtype, keep_freed_memory
+from unet.modeling import confusion_matrix, dense_logits, mean_iou
+from unet.modeling.backbone import pad_to_multiple
+
+DEVICE = torch.device(best_device())
+Result = tuple[float, int]  # mIoU and steps
+
+
+def as_batch(images: list[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.stack(images)).to(DEVICE).permute(0, 3, 1, 2).float()
+
+
+def draw(data: Data, count: int, side: int) -> tuple[Tensor, Tensor]:
+    """Images N,C,H,W and targets N,H,W, padded to the largest crop."""
+    assert data.train
+    crop, flip = T.RandomCrop("absolute", (side, side)), T.RandomFlip()
+    augment = T.AugmentationList(
+        [crop, flip, T.RandomBrightness(0.6, 1.4), T.RandomContrast(0.7, 1.3)]
+    )
+    samples = []
+    for index in np.random.randint(len(data.train), size=count):
+        image, mask = data.train.load(index)
+        augment(sample := T.AugInput(image, sem_seg=mask))
+        samples.append(sample)
+    size = np.max([sample.sem_seg.shape for sample in samples], axis=0)
+    gaps = [[(0, gap) for gap in size - sample.sem_seg.shape] for sample in samples]
+    pairs = list(zip(samples, gaps, strict=True))
+    masks = [np.pad(s.sem_seg, gap, constant_values=data.info.ignore_value) for s, gap in pairs]
+    images = as_batch([np.pad(s.image, [*gap, (0, 0)]) for s, gap in pairs])
+    return images, torch.from_numpy(np.stack(masks)).to(DEVICE).long()
+
+
+def fit(optimizer: torch.optim.Optimizer, loss: Callable[[], Tensor], minutes: float) -> int:
+    rate, began = optimizer.defaults["lr"], time.monotonic()
+    steps = 0
+    while (done := (time.monotonic() - began) / 60 / minutes) < 1:
+        steps += 1
+        optimizer.param_groups[0]["lr"] = rate * min(
+            done / 0.05, (1 + math.cos(math.pi * done)) / 2
+        )
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+    return steps
+
+
+@torch.no_grad()
+def score(model: nn.Module, logits: Callable[[Tensor], Tensor], data: Data) -> float:
+    model.eval()
+    matrices = []
+    for image, mask in map(data.test[0].load, range(len(data.test[0]))):
+        labels, truth = logits(as_batch([image]))[0].argmax(0).cpu(), torch.tensor(mask)
+        matrices.append(
+            confusion_matrix(labels, truth, data.info.num_classes, data.info.ignore_value)
+        )
+    return mean_iou(torch.stack(matrices).sum(0))
+
+
+def plain(name: str, minutes: float) -> Result:
+    data, cfg = open_data([name]), load_config("UNet-DS8-Semantic")
+    info = data.info
+    cfg.MODEL.SEM_SEG_HEAD.update(NUM_CLASSES=info.num_classes, IGNORE_VALUE=info.ignore_value)
+    cfg.MODEL.update(PIXEL_MEAN=info.mean, PIXEL_STD=info.std)
+    model = build_model(cfg)
+
+    def loss() -> Tensor:
+        pairs = zip(*draw(data, 16, 384), strict=True)
+        return model([{"image": image, "sem_seg": mask} for image, mask in pairs])["loss_sem_seg"]
+
+    steps = fit(torch.optim.SGD(model.parameters(), 0.01, 0.9, weight_decay=1e-4), loss, minutes)
+    return score(model, lambda images: dense_logits(model, images), data), steps
+
+
+def smp(name: str, minutes: float) -> Result:
+    import segmentation_models_pytorch as peer
+
+    data, dtype = open_data([name]), fast_dtype(DEVICE)
+    info = data.info
+    model = peer.Unet(
+        "tu-resnet18.a1_in1k",
+        encoder_weights=True,
+        in_channels=len(info.mean),
+        classes=info.num_classes,
+    )
+    model.to(DEVICE, memory_format=torch.channels_last)
+    dice = peer.losses.DiceLoss("multiclass", ignore_index=info.ignore_value)
+    mean, std = (torch.tensor(x, device=DEVICE).view(-1, 1, 1) for x in (info.mean, info.std))
+
+    def logits(images: Tensor) -> Tensor:
+        with torch.autocast(DEVICE.type, dtype, enabled=dtype != torch.float32):
+            padded = model(pad_to_multiple((images - mean) / std, 32))
+        return padded[..., : images.shape[2], : images.shape[3]].float().contiguous()
+
+    def loss() -> Tensor:
+        images, targets = draw(data, 8, 224)
+        scores = logits(images)
+        return F.cross_entropy(scores, targets, ignore_index=info.ignore_value) + dice(
+            scores, targets
+        )
+
+    steps = fit(torch.optim.AdamW(model.parameters(), 1e-3, fused=True), loss, minutes)
+    return score(model, logits, data), steps
+
+
+def planned(name: str, minutes: float) -> Result:
+    with tempfile.TemporaryDirectory() as output:
+        command = [sys.executable, "-m", "unet_command", "train", "--data", name]
+        command += ["--minutes", str(minutes), "SEED", "0", "OUTPUT_DIR", output]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        last = json.loads(Path(output, "metrics.json").read_text().splitlines()[-1])
+    return last["sem_seg/mIoU"], last["iteration"]
+
+
+def main() -> None:
+    contenders = {"unet": planned, "plain": plain, "smp": smp}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset")
+    parser.add_argument("--contenders", nargs="+", choices=contenders, default=list(contenders))
+    parser.add_argument("--minutes", type=float, default=10)
+    args = parser.parse_args()
+    keep_freed_memory()  # The baselines get the product's allocator setting too.
+    print("| | mIoU of the last step | Steps | Minutes in all |\n|---|---|---|---|")
+    for name in args.contenders:
+        torch.manual_seed(0)
+        np.random.seed(0)
+        began = time.monotonic()
+        miou, steps = contenders[name](args.dataset, args.minutes)
+        print(
+            f"| {name} | {miou:.1f} | {steps} | {(time.monotonic() - began) / 60:.2f} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()
