@@ -100,7 +100,7 @@ def test_memory_does_not_grow_with_the_height(tmp_path, device, monkeypatch):
 
 
 def test_a_timm_encoder_streams_in_bounded_windows(tmp_path, monkeypatch):
-    monkeypatch.setattr(segmenter, "_CPU_TILE_BYTES", 100 << 20)
+    monkeypatch.setattr(segmenter, "_STREAMED_TILE_BYTES", 100 << 20)
     predictor = Predictor(save_trained(tmp_path / "m.pth", TIMM), device="cpu")
     image, windows = make_image(601, 477), []
     monkeypatch.setattr(segmenter, "upload", lambda tiles, _: windows.append(tiles.shape) or tiles)

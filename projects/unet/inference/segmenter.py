@@ -27,7 +27,7 @@ MODES = ("auto", "whole", "slide")
 
 # Larger tiles repeat less margin, but gain little past these sizes.
 _CPU_TILE_BYTES, _GPU_TILE_PIXELS = 1400 << 20, 1 << 23
-_BAND_BYTES = 128 << 20
+_BAND_BYTES, _STREAMED_TILE_BYTES = 128 << 20, 600 << 20
 
 
 class Segmenter:
@@ -218,14 +218,17 @@ class Segmenter:
     def _tiler(self, image: Rows, max_rows: float) -> ExactTiler | BlendingTiler:
         height, width = image.shape[:2]
         stride, margin = self.network.stride, self.network.margin
+        pixels = self.tile_pixels
+        if max_rows < math.inf and self.device.type == "cpu":  # A stream keeps to 2 GB in all.
+            fitting = _STREAMED_TILE_BYTES // self.network.bytes_per_pixel
+            pixels = min(pixels, max(fitting, (4 * (margin or 0)) ** 2))
         if self.mode == "slide":
-            return BlendingTiler(*self._slide, self.tile_pixels)
+            return BlendingTiler(*self._slide, pixels)
         if self.mode == "auto" and margin is not None:
-            return ExactTiler(self.tile_pixels, stride, margin, max_rows)
-        if self.mode == "whole" or (height * width <= self.tile_pixels and height <= max_rows):
+            return ExactTiler(pixels, stride, margin, max_rows)
+        if self.mode == "whole" or (height * width <= pixels and height <= max_rows):
             return ExactTiler()
-        pixels = min(self.tile_pixels, self._preferred_pixels)
-        return BlendingTiler.fitting(pixels, stride, max_rows)
+        return BlendingTiler.fitting(min(pixels, self._preferred_pixels), stride, max_rows)
 
     def _default_tile_pixels(self) -> int:
         fitting = int(self._memory / 2 / self.network.bytes_per_pixel)
