@@ -23,7 +23,6 @@ def test_the_tuned_network_equals_the_stock_forward(variant, exact, device, monk
         pixels = images.permute(0, 2, 3, 1).to(torch.uint8)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             logits = network(pixels)
-            assert torch.equal(network.labels(pixels).long(), logits.argmax(1))
         expected = stock_probabilities(model, images.floor())
         assert relative_error(logits.float().softmax(1), expected) < (1e-5 if exact else 1e-2)
 

@@ -76,12 +76,6 @@ class InferenceNetwork:
                 return head_logits(self._model, images)
             return dense_logits(self._model, images.float())
 
-    def labels(self, pixels: Tensor) -> Tensor:
-        """Raw pixels N,H,W,C to class ids N,H,W."""
-        logits = self(pixels)
-        labels = logits.max(1).indices if logits.is_cpu else logits.argmax(1)  # Each one's faster.
-        return labels.to(torch.uint8 if self.num_classes <= 256 else torch.int16)
-
 
 def _class_count(model: SemanticSegmentor) -> int:
     head = getattr(model.sem_seg_head, "coarse_sem_seg_head", model.sem_seg_head)
