@@ -97,8 +97,10 @@ class Writer:
         try:
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             done = 0
-            while done < len(data):
-                done += os.pwrite(self.file.fileno(), data[done:].data, offset + done)
+            # A file takes one write at a time. Here the others sleep; in the kernel they spin.
+            with self._lock:
+                while done < len(data):
+                    done += os.pwrite(self.file.fileno(), data[done:].data, offset + done)
         except OSError:
             with self._lock:
                 tally.missing += array.nbytes

@@ -20,6 +20,7 @@ from ..hardware import keep_freed_memory
 T = TypeVar("T")
 Done = tuple[range, list[Any]]  # Indices, and their results
 _WORTH_A_PROCESS = 128  # Items a core
+_SPARE_WORKERS = 2  # They keep the cores busy while others wait to read or write.
 
 
 def core_count() -> int:
@@ -46,7 +47,7 @@ def map_on_all_cores(
 
     results: list[Any] = [None] * count
     bar = tqdm(desc=title, total=count, unit=" images", delay=1, mininterval=0.5, leave=False)
-    with bar, closing(run(do, chunks, cores)) as finished:
+    with bar, closing(run(do, chunks, cores + _SPARE_WORKERS)) as finished:
         for chunk, done in finished:
             results[chunk.start : chunk.stop] = done
             bar.update(len(done))
