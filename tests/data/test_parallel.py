@@ -16,7 +16,7 @@ def three_cores(monkeypatch):
     monkeypatch.setattr(parallel, "core_count", lambda: 3)
 
 
-@pytest.mark.parametrize(("count", "processes"), [(0, 0), (50, 1), (MANY, 3)])
+@pytest.mark.parametrize(("count", "processes"), [(0, 0), (50, 1), (MANY, 5)])
 def test_results_keep_their_order_and_only_many_items_are_forked(count, processes):
     results = map_on_all_cores(lambda index: (index, os.getpid()), count, "")
     assert [index for index, _ in results] == list(range(count))

@@ -9,8 +9,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
 from ..data import Data
-from ..engine import build_optimizer
-from ..engine.step import TrainStep
+from ..engine.solver import build_optimizer, build_step
 from ..engine.step_path import iterations_worth_compiling
 from ..inference import Segmenter
 from ..loading import build_train_loader
@@ -20,15 +19,10 @@ _REPORT_FACTOR = 1.5  # The last evaluation also counts regions and draws pictur
 
 def step_seconds(cfg: CfgNode, window: float, iterations: int = 1) -> tuple[float, float]:
     """The seconds of a step in a run of `iterations`, and the length from which runs compile."""
+    cfg = cfg.clone()
+    cfg.SOLVER.MAX_ITER = iterations
     model, loader = build_model(cfg), build_train_loader(cfg)
-    step = TrainStep(
-        model,
-        build_optimizer(cfg, model),
-        augment=loader.augment,
-        iterations=iterations,
-        eager=cfg.SOLVER.EAGER,
-        deterministic=cfg.SOLVER.DETERMINISTIC,
-    )
+    step = build_step(cfg, model, build_optimizer(cfg, model), loader)
     on_gpu = step.device.type == "cuda"
     with contextlib.closing(loader.batches(0)) as batches:
 
