@@ -48,6 +48,7 @@ def make_trained(opts=(), info=None, device="cpu"):
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
+            layer.weight.data.fill_(1)  # timm starts each residual branch switched off.
     images = [make_image(64, 64, info.image.channels, info.image.dtype, seed) for seed in (1, 2)]
     batch = torch.from_numpy(np.stack(images).astype(np.float32)).permute(0, 3, 1, 2)
     with torch.no_grad():

@@ -16,7 +16,7 @@ def make_model(channels=(6, 10, 14), device="cpu", in_channels=3, backbone=None,
     torch.manual_seed(0)
     model = build_model(cfg)
     for name, tensor in model.state_dict().items():
-        if ".norm." in name and tensor.is_floating_point():
+        if (".norm." in name or ".bn" in name) and tensor.is_floating_point():
             tensor.add_(torch.rand_like(tensor) * 0.4 - 0.2)
     return model
 

@@ -44,6 +44,13 @@ def test_a_network_that_may_see_the_whole_image_has_no_margin(variant):
     assert InferenceNetwork(make_model(**VARIANTS[variant])).margin is None
 
 
+def test_an_encoders_batch_norm_is_folded_too():
+    model = make_model((4, 4, 4, 4), backbone={"ENCODER": "resnet18", "FREEZE_AT": 2}).eval()
+    folded, (images, _) = fold_batch_norm(model).eval(), make_batch()
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in folded.modules())
+    assert relative_error(dense_logits(folded, images), dense_logits(model, images)) < 1e-5
+
+
 def test_folding_leaves_no_batch_norm_and_does_not_touch_the_model():
     model = make_model(**VARIANTS["3x3 head"])
     folded = fold_batch_norm(model)

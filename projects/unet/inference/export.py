@@ -192,11 +192,8 @@ def _quiet() -> Iterator[None]:
     before, notes = logging.root.manager.disable, io.StringIO()
     logging.disable(logging.ERROR)
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            redirect_stdout(notes),
-            redirect_stderr(notes),
-        ):
+        with warnings.catch_warnings(), redirect_stdout(notes), redirect_stderr(notes):
+            warnings.simplefilter("ignore")
             yield
     finally:
         logging.disable(before)

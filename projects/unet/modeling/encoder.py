@@ -1,6 +1,9 @@
+import contextlib
 from typing import Any
 
 from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
+from torch.fx.proxy import TraceError
 
 from ..errors import UserError
 
@@ -42,6 +45,14 @@ class TimmEncoder(nn.Module):
                 "Set MODEL.BACKBONE.PRETRAINED False to train it from scratch."
             ) from error
         self.net.load_state_dict(published.state_dict())
+
+    def fold_batch_norm(self) -> None:
+        """For inference only. A model that cannot be traced keeps its BatchNorm layers.
+
+        Export needs this too: onnxscript's own folding mixes up convolutions that share an input.
+        """
+        with contextlib.suppress(TraceError):
+            self.net = fuse(self.net, inplace=True)
 
     def modules_below(self, level: int) -> list[nn.Module]:
         """The modules that compute the features of all levels finer than `level`."""

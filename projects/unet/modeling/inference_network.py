@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ..hardware import fast_dtype, keep_freed_memory
+from .backbone import UnetBackbone
 from .blocks import BilinearUp
 from .fused import fused_for_inference
 from .head import UnetSemSegHead
@@ -22,6 +23,9 @@ def fold_batch_norm(model: SemanticSegmentor) -> SemanticSegmentor:
     for layer in list(model.modules()):
         if isinstance(layer, UnetSemSegHead):
             layer.aux.clear()
+        if isinstance(layer, UnetBackbone) and layer.encoder:
+            layer.freeze_at = 0  # The folded encoder no longer knows its stages.
+            layer.encoder.fold_batch_norm()
         norm = layer.norm if isinstance(layer, Conv2d) else None
         if isinstance(norm, nn.modules.batchnorm._BatchNorm | FrozenBatchNorm2d):
             statistics: Any = (
