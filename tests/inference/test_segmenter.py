@@ -193,3 +193,12 @@ def test_transfers_in_flight_do_not_share_buffers(device):
     on_device = [upload(as_tensor(frame)[None, :, 7:], device) + 1 for frame in frames]
     results = [download(frame[0]) for frame in on_device]
     assert np.array_equal(results, frames[:, :, 7:] + 1)
+
+
+@pytest.mark.parametrize(("side", "warned"), [(64, False), (200, True)])
+def test_shrinking_a_mosaic_is_warned_about(side, warned, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(segmenter.logger, "warning", lambda *words: warnings.append(words))
+    _, model, info = make_trained()
+    Segmenter(model, info, min_size=16).labels(make_image(side, side))
+    assert bool(warnings) == warned

@@ -49,7 +49,7 @@ def test_thickness_is_that_of_the_drawn_lines(tmp_path):
 
 
 def test_only_images_of_thick_regions_are_shrunk():
-    assert chosen(FRAMES, 3e8)["MIN_SIZE_TRAIN"] == [256]
+    assert chosen(FRAMES, 3e8)["MIN_SIZE_TRAIN"] == [512]
     cracks = chosen(dataclasses.replace(FRAMES, thickness=1.5), 3e8)
     assert (cracks["MIN_SIZE_TRAIN"], cracks["IN_FEATURES"]) == ([0], ["p1"])
 

@@ -1,3 +1,4 @@
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +24,9 @@ from .scores import (
 from .tiling import BlendingTiler, ExactTiler, Mirrored, Rows, join_bands
 from .transfer import as_tensor, download, free_memory, upload
 
+logger = logging.getLogger(__name__)
+
+_USUAL_SHRINK = 8
 MODES = ("auto", "whole", "slide")
 
 # Larger tiles repeat less margin, but gain little past these sizes.
@@ -182,6 +186,12 @@ class Segmenter:
 
     def _framed_logits(self, pixels: Tensor, view: Framing) -> Tensor:
         """1,K,h,w, at the network's scale."""
+        if view.min_size and min(pixels.shape[:2]) > _USUAL_SHRINK * view.min_size:
+            logger.warning(
+                "A %dx%d image is shrunk to the shorter side of training, %d. If it shows a larger "
+                "area than the training images did, set INPUT.MIN_SIZE_TEST in proportion.",
+                *(pixels.shape[1], pixels.shape[0], view.min_size),
+            )
         framed = view.enter(upload(pixels[None], self.device).permute(0, 3, 1, 2).float())
         return join_bands(self._logit_bands(framed[0].permute(1, 2, 0)), framed.shape[2])[None]
 

@@ -49,7 +49,7 @@ def choose_recipe(data: DataStatistics, work: float, pretrained: bool) -> list[C
     batch = 16 if work / (16 * crop**2) >= 4 * _WANTED_STEPS else 8
     rare = 0.66 if data.rarest_share < 0.01 else 0.33 if data.rarest_share < 0.1 else 0.0
     rarest = f"The rarest class, {data.rarest}, has {data.rarest_share:.2%} of the pixels"
-    scaled = f"The thinnest class, {data.thinnest}, stays {_KEPT_THICKNESS} pixels thick"
+    scaled = f"Shorter side, in prediction too; {data.thinnest} stays thick enough to see"
     return [
         Choice(_HEAD + "DICE_WEIGHT", 1.0, "Beside cross-entropy; it weighs all classes alike"),
         Choice("INPUT.MIN_SIZE_TRAIN", [round(short_side)], scaled)
@@ -90,6 +90,6 @@ def _crop_side(work: float, pretrained: bool = True) -> int:
 
 
 def _scale(data: DataStatistics, work: float) -> float:
-    """Shrink as far as the thinnest class allows, but not below two crops, and not just a bit."""
-    scale = max(_KEPT_THICKNESS / data.thickness, 2 * _crop_side(work) / data.short_side)
+    """Shrink as far as the thinnest class allows, to between a quarter and three quarters."""
+    scale = max(_KEPT_THICKNESS / data.thickness, 2 * _crop_side(work) / data.short_side, 0.25)
     return scale if scale < 0.75 else 1.0
