@@ -24,6 +24,7 @@ from ..errors import UserError
 from .signals import handling_stops
 
 _STOP_STATUSES = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+_GLOO_SETTLE_SECONDS = 0.5
 _BROKEN_LINK = re.compile(r"gloo/transport.*(by peer|Broken pipe)")  # A plain RuntimeError
 
 
@@ -163,4 +164,8 @@ def _run_in_group(
         if not _BROKEN_LINK.search(str(error)):
             raise
         raise _LostProcess("Another process of this run has ended. Go on with --resume.") from error
+    finally:
+        # gloo's threads take the GIL to free a collective's tensors, and abort the process if
+        # Python is already exiting. PyTorch has no call that waits for them.
+        time.sleep(_GLOO_SETTLE_SECONDS)
     dist.destroy_process_group()
