@@ -110,6 +110,14 @@ def test_only_a_new_run_fetches_the_encoder_and_takes_its_statistics(monkeypatch
     assert len(encoder_parameters(model)) == len(list(model.backbone.encoder.parameters()))
 
 
+def test_an_encoder_that_runs_all_its_stages_can_be_cut_short():
+    keys = {"ENCODER": "hrnet_w18_small", "PRETRAINED": False}
+    model = make_model((4, 4, 4, 4), backbone=keys).eval()
+    assert dense_logits(model, make_batch(24, 41)[0]).shape == (2, 3, 24, 41)
+    plain = make_model((4, 4, 4, 4), backbone={"ENCODER": "resnet10t"})
+    assert plain.backbone.encoder.multiple == 8
+
+
 def test_activation_names_ignore_case():
     model = make_model(backbone={"ACTIVATION": "leaky_relu"})
     assert isinstance(model.backbone.down[0].conv1.activation, nn.LeakyReLU)

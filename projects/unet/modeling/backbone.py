@@ -118,7 +118,8 @@ class UnetBackbone(Backbone):
         """Images N,C,H,W to features N,width,ceil(H / stride),ceil(W / stride)."""
         height, width = x.shape[-2:]
         # Padded after scaling, so that the border holds the data's mean.
-        images = pad_to_multiple(self.standardize(x), self.stride)
+        multiple = self.encoder.multiple if self.encoder else self.stride
+        images = pad_to_multiple(self.standardize(x), multiple)
         skips: list[Tensor] = []
         for block in self.down:
             skips.append(block(self.pool(skips[-1]) if skips else images))

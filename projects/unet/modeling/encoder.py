@@ -1,6 +1,7 @@
 import contextlib
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 from torch.fx.proxy import TraceError
@@ -9,7 +10,10 @@ from ..errors import UserError
 
 
 class TimmEncoder(nn.Module):
-    """The stages of a timm model, down to a stride of 2 ** (depth - 1)."""
+    """The stages of a timm model, down to a stride of 2 ** (depth - 1).
+
+    `multiple` must divide the sides of its input.
+    """
 
     def __init__(self, name: str, in_channels: int, depth: int, pretrained: bool) -> None:
         super().__init__()
@@ -28,6 +32,16 @@ class TimmEncoder(nn.Module):
         self._stages = tuple(range(len(kept)))
         self.net = self._create(pretrained=False, out_indices=self._stages)
         self.widths: list[int] = self.net.feature_info.channels()
+        # Some, such as HRNet, run their coarser stages even when those are not asked for.
+        self.multiple = kept[-1] if kept == strides or self._takes(3 * kept[-1]) else strides[-1]
+
+    @torch.no_grad()
+    def _takes(self, side: int) -> bool:
+        try:
+            self.net.eval()(torch.zeros(1, self.in_channels, side, side))
+        except (RuntimeError, AssertionError):
+            return False
+        return True
 
     def _create(self, **options: Any) -> Any:
         import timm
