@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from sklearn.metrics import confusion_matrix
 
 from unet.evaluation.regions import count_regions
 
 
 def counted(labels, truth, classes):
-    matrix = confusion_matrix(truth.ravel(), labels.ravel(), labels=range(classes))
-    return count_regions(labels.astype(np.uint8), truth.astype(np.uint8), matrix, 255).tolist()
+    return count_regions(labels.astype(np.uint8), truth.astype(np.uint8), classes, 255).tolist()
 
 
 def region_by_region(labels, truth, class_id):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from inference_helpers import count_regions
 
-from unet.inference import RegionCounter, regions
+from unet.inference import RegionCounter
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -18,5 +18,6 @@ def test_bands_count_as_opencv_counts_the_whole(seed):
 
 
 def test_regions_join_at_corners():
-    count, numbered = regions(np.array([[1, 0, 0, 1], [0, 1, 2, 0]]), 1)
-    assert (count, numbered.tolist()) == (2, [[1, 0, 0, 2], [0, 1, 0, 0]])
+    counter = RegionCounter(3)
+    counter.add(np.array([[1, 0, 0, 1], [0, 1, 2, 0]]))
+    assert counter.regions.tolist() == [1, 2, 1]

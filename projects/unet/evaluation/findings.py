@@ -49,7 +49,7 @@ class Findings:
             return
         self.images += 1
         self.matrix += matrix
-        self.regions += count_regions(labels, truth, matrix, self.info.ignore_value)
+        self.regions += count_regions(labels, truth, len(matrix), self.info.ignore_value)
         own = matrix[np.ix_(classes, classes)]
         example = Example(name, overall_scores(own)["mIoU"], classes, own, views={})
         self._keep([example])

@@ -1,42 +1,34 @@
 """Whole regions found and falsely reported: what counts in inspection, where defects are small."""
 
-import cv2
 import numpy as np
 
-from ..inference import regions
+from ..inference.counting import link_runs, run_beginnings
 
 MIN_OVERLAP_PERCENT = 10
 
 
 def count_regions(
-    labels: np.ndarray, truth: np.ndarray, matrix: np.ndarray, ignore_value: int
+    labels: np.ndarray, truth: np.ndarray, num_classes: int, ignore_value: int
 ) -> np.ndarray:
-    """K rows of (true, found, false) region counts, for one image and its confusion matrix.
+    """K rows of (true, found, false) region counts, for one image's H,W labels and truth.
 
     A true region is found when MIN_OVERLAP_PERCENT of it is predicted as its class. A predicted
     region is false when less than that share of its scored pixels is truly of its class.
     """
-    counts = np.zeros((len(matrix), 3), np.int64)
-    for class_id in np.flatnonzero(matrix.sum(0) + matrix.sum(1)).tolist():
-        either = (truth == class_id) | (labels == class_id)
-        left, top, width, height = cv2.boundingRect(either.view(np.uint8))
-        box = np.s_[top : top + height, left : left + width]
-        found = _confirmed(truth[box], labels[box], class_id, ignore_value=-1)
-        right = _confirmed(labels[box], truth[box], class_id, ignore_value)
-        counts[class_id] = len(found), found.sum(), (~right).sum()
-    return counts
+    true_begins, predicted_begins = run_beginnings(truth), run_beginnings(labels)
+    pieces = np.flatnonzero(true_begins | predicted_begins)  # Along each, neither of them changes.
+    lengths, true = np.diff(pieces, append=truth.size), truth.ravel()[pieces]
+    scored, right = lengths * (true != ignore_value), lengths * (true == labels.ravel()[pieces])
 
+    def confirmed(plane: np.ndarray, begins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """K counts of the regions that hold a scored pixel, and of those that are right enough."""
+        starts = np.flatnonzero(begins)
+        classes = plane.ravel()[starts]
+        regions = link_runs(starts, classes, plane.shape)[begins.ravel()[pieces].cumsum() - 1]
+        area, overlap = (np.bincount(regions, pixels, len(starts)) for pixels in (scored, right))
+        enough = (area > 0) & (100 * overlap >= MIN_OVERLAP_PERCENT * area)
+        total, good = (np.bincount(classes[kept], None, num_classes) for kept in (area > 0, enough))
+        return total, good
 
-def _confirmed(
-    labels: np.ndarray, other: np.ndarray, class_id: int, ignore_value: int
-) -> np.ndarray:
-    """For each region of the class that `other` does not wholly ignore: does `other` agree?"""
-    count, numbered = regions(labels, class_id)
-    inside = numbered > 0
-    ids, answers = numbered[inside], other[inside]
-    # Count the pixels that disagree, which are few, instead of those that agree.
-    area, disputed, ignored = (
-        np.bincount(pixels, minlength=count + 1)[1:]
-        for pixels in (ids, ids[answers != class_id], ids[answers == ignore_value])
-    )
-    return (100 * (area - disputed) >= MIN_OVERLAP_PERCENT * (area - ignored))[area > ignored]
+    predicted, justified = confirmed(labels, predicted_begins)
+    return np.stack([*confirmed(truth, true_begins), predicted - justified], axis=1)

@@ -1,5 +1,5 @@
 from ..augment import test_size
-from .counting import RegionCounter, regions
+from .counting import RegionCounter
 from .drawing import overlay, palette, to_display
 from .export import export_onnx
 from .files import predict_files
@@ -20,7 +20,6 @@ __all__ = [
     "overlay",
     "palette",
     "predict_files",
-    "regions",
     "test_size",
     "to_display",
 ]

@@ -1,15 +1,20 @@
 """Connected regions of a class. Pixels that touch by a side or a corner are connected."""
 
-import cv2
 import numpy as np
 
 _CHUNK_PIXELS = 1 << 21
 
 
-def regions(labels: np.ndarray, class_id: int) -> tuple[int, np.ndarray]:
-    """How many regions the class has in H,W labels, and an H,W int32 map of them from 1 up."""
-    count, numbered = cv2.connectedComponents((labels == class_id).view(np.uint8), connectivity=8)
-    return count - 1, numbered
+def run_beginnings(labels: np.ndarray) -> np.ndarray:
+    """H,W: the pixels at which a row begins, or its label changes."""
+    begins = np.ones(labels.shape, bool)
+    np.not_equal(labels[:, 1:], labels[:, :-1], out=begins[:, 1:])
+    return begins
+
+
+def link_runs(starts: np.ndarray, classes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """For each run, given its flat start and its class, the first run of its region."""
+    return _merge(np.arange(len(starts)), *_touching_runs(starts, classes, shape))
 
 
 class RegionCounter:
@@ -34,9 +39,7 @@ class RegionCounter:
         if self._last_row is not None:
             labels = np.concatenate([self._last_row, labels])
         width, known = labels.shape[1], len(self._last_regions)
-        begins = np.ones(labels.shape, bool)
-        np.not_equal(labels[:, 1:], labels[:, :-1], out=begins[:, 1:])
-        starts = np.flatnonzero(begins)
+        starts = np.flatnonzero(run_beginnings(labels))
         classes = labels.ravel()[starts]
 
         # The remembered row's runs are counted already, and may be linked through earlier rows.
