@@ -32,7 +32,7 @@ def _save_sheet(dataset: Dataset, path: Path, with_crops: bool) -> None:
     sheet = draw_sheet(dataset, with_crops)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        sheet.save(path)
+        sheet.save(path, compress_level=1)
     except OSError as error:
         raise UserError(f"{path}: cannot be written ({error}); choose another --output") from error
 

@@ -42,7 +42,8 @@ def _tile(caption: str, image: np.ndarray, mask: np.ndarray, dataset: Dataset) -
     picture = Image.fromarray(overlay(image, mask, dataset.info))
     if max(picture.size) > _CELL * min(picture.size):  # Too thin to keep its proportions
         return caption, picture.resize((_CELL, _CELL))
-    return caption, ImageOps.contain(picture, (_CELL, _CELL))
+    reduced = picture.reduce(max(max(picture.size) // (2 * _CELL), 1))  # Far faster than resizing
+    return caption, ImageOps.contain(reduced, (_CELL, _CELL))
 
 
 def _overlays(dataset: Dataset) -> list[Tile]:

@@ -26,10 +26,12 @@ def open_data(
     bgr: bool = False,
     cache_dir: str = "",
     cache_gb: float = 50,
+    quiet: bool = False,
 ) -> Data:
     """Check and cache the data, and enter it in Detectron2's catalogs.
 
     `saved` is a trained model's DataInfo: labels and pixels are then read as they were for it.
+    `quiet` logs nothing of usable data, for a caller that will open it again.
     """
     train, test = (
         [names] if isinstance(names, str) else list(map(str, names)) for names in (train, test)
@@ -38,10 +40,11 @@ def open_data(
         raise UserError("No data set is given: use `--data FOLDER`, or set DATASETS.TRAIN.")
     inspection = Inspection(num_classes, ignore_value, saved, bgr, Cache(cache_dir, cache_gb))
     data = inspection.run(train, test)
-    for note in inspection.notes:
-        logger.info(note)
-    for warning in first_lines(inspection.problems.warnings):
-        logger.warning(warning)
+    if not quiet or inspection.problems.errors:
+        for note in inspection.notes:
+            logger.info(note)
+        for warning in first_lines(inspection.problems.warnings):
+            logger.warning(warning)
     inspection.problems.raise_errors()
     assert data
     for dataset in filter(None, [*data.train_parts, *data.test, data.train]):
@@ -49,7 +52,7 @@ def open_data(
     return data
 
 
-def prepare_data(cfg: CfgNode, saved: DataInfo | None = None) -> Data:
+def prepare_data(cfg: CfgNode, saved: DataInfo | None = None, quiet: bool = False) -> Data:
     """Open the config's data sets, and write what they decide into it. Idempotent."""
     head = cfg.MODEL.SEM_SEG_HEAD
     if cfg.INPUT.FORMAT not in ("RGB", "BGR", "L"):
@@ -63,6 +66,7 @@ def prepare_data(cfg: CfgNode, saved: DataInfo | None = None) -> Data:
         bgr=cfg.INPUT.FORMAT == "BGR",
         cache_dir=cfg.DATALOADER.CACHE_DIR,
         cache_gb=cfg.DATALOADER.CACHE_GB,
+        quiet=quiet,
     )
     channels = data.info.image.channels
     if cfg.INPUT.FORMAT == "L" and channels != 1:

@@ -40,7 +40,7 @@ def plan_config(
     planning takes counts toward the budget.
     """
     minutes, cfg = minutes or DEFAULT_MINUTES, cfg.clone()
-    data = prepare_data(cfg)
+    data = prepare_data(cfg, quiet=trains_now)
     began = time.monotonic()
     assert data.train
     logger.info("Planning a run of %g minutes ...", minutes)
@@ -69,7 +69,7 @@ def plan_config(
 def plan_length(cfg: CfgNode, minutes: float) -> str:
     """YAML that fits the length of the user's own config to the budget."""
     cfg = cfg.clone()
-    data = prepare_data(cfg)
+    data = prepare_data(cfg, quiet=True)
     return _as_yaml([_length(cfg, data, minutes, time.monotonic())], minutes, cfg.MODEL.DEVICE)
 
 
@@ -124,9 +124,8 @@ def _as_yaml(choices: list[Choice], minutes: float, device: str) -> str:
             if groups[: depth + 1] != opened[: depth + 1]:
                 lines.append(f"{'  ' * depth}{group}:")
         opened = groups
-        comment = (
-            f"  # {' '.join(reason.split())}" if reason else ""
-        )  # Class names may hold breaks.
+        # Class names may hold line breaks.
+        comment = f"  # {' '.join(reason.split())}" if reason else ""
         lines.append(
             f"{'  ' * len(groups)}{name}: {json.dumps(value, ensure_ascii=False)}{comment}"
         )
