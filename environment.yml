@@ -10,6 +10,7 @@ dependencies:
   - fvcore
   - py-opencv * headless*
   - numpy
+  - numba
   - pillow
   - tifffile
   - imagecodecs

@@ -26,6 +26,7 @@ setup(
         "filelock",
         "imagecodecs",
         "jinja2",
+        "numba",
         "numpy",
         "onnx",
         "onnxruntime",

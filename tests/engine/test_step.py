@@ -9,6 +9,7 @@ from torch.nn.utils import parameters_to_vector
 
 from unet.engine.step import TrainStep
 from unet.engine.step_path import StepPath, choose_path
+from unet.modeling import cpu_norm, tuned
 
 FOLDED = {"channels_last": True, "padded_widths": True, "folding": True}
 # With the usual epsilon, Adam blows the rounding of a zero gradient up to a full step.
@@ -51,13 +52,22 @@ def stock_loss(model, device, **batch):
     return loss.item()
 
 
+@pytest.fixture
+def as_for_large_batches(monkeypatch):
+    monkeypatch.setattr(cpu_norm, "_LEAST_VALUES", 0)
+    monkeypatch.setattr(tuned, "_MERGED_PIXELS", 0)
+
+
+@pytest.mark.parametrize("folding", [True, False])
 @pytest.mark.parametrize("size", [(32, 48), (27, 41)])
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_padded_and_folded_step_equals_the_stock_forward(variant, size, device):
+def test_the_tuned_step_equals_the_stock_forward(
+    variant, size, folding, device, as_for_large_batches
+):
     model = make_model(device=device, **VARIANTS[variant]).double()
     reference = copy.deepcopy(model)
     batch = {"height": size[0], "width": size[1], "channels": len(model.pixel_mean)}
-    step = make_step(model, path=StepPath(**FOLDED))
+    step = make_step(model, path=StepPath(**FOLDED | {"folding": folding}))
     feed(step, **batch)
     expected = stock_loss(reference, device, **batch)
     assert step.read()["total_loss"] == pytest.approx(expected, rel=1e-5)
@@ -65,13 +75,14 @@ def test_padded_and_folded_step_equals_the_stock_forward(variant, size, device):
     torch.testing.assert_close(model.state_dict(), reference.state_dict())
 
 
+@pytest.mark.parametrize("side", [64, 128])
 @pytest.mark.parametrize("eager", [False, True])
-def test_the_chosen_path_stays_close_to_the_stock_forward(device, eager):
+def test_the_chosen_path_stays_close_to_the_stock_forward(device, eager, side):
     model = make_model((16, 32, 32, 64), device)
     reference = copy.deepcopy(model)
     step = make_step(model, eager=eager)
-    feed(step, height=64, width=64)
-    expected = stock_loss(reference, device, height=64, width=64)
+    feed(step, height=side, width=side)
+    expected = stock_loss(reference, device, height=side, width=side)
     assert step.read()["total_loss"] == pytest.approx(expected, rel=5e-3)
     assert relative_error(gradients(model), gradients(reference)) < (1e-3 if eager else 0.15)
     assert ("eager" in step.description) == eager

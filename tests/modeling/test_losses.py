@@ -46,6 +46,16 @@ def test_focal_and_dice_follow_their_definitions_and_add_up(logits, targets):
     assert loss.item() == pytest.approx(3 * (1 - dice) + 2 * focal)
 
 
+def test_many_classes_give_the_same_loss_in_either_layout(targets):
+    loss, results = SegmentationLoss(1.0, 0.5, 2.0, 0.5, WEIGHTS * 5), []
+    values = torch.randn(2, 20, 5, 6, generator=torch.Generator().manual_seed(0))
+    for layout in (torch.contiguous_format, torch.channels_last):
+        logits = values.clone(memory_format=layout).requires_grad_()
+        total = loss(logits, targets, 255)
+        results.append((total, *torch.autograd.grad(total, logits)))
+    torch.testing.assert_close(*results)
+
+
 def test_ignored_pixels_get_no_gradient(logits, targets):
     ALL(logits, targets, 255).backward()
     assert torch.equal(logits.grad.abs().sum(1) == 0, targets == 255)

@@ -97,6 +97,15 @@ def folded_weights(unit: ConvUnit, up: nn.ConvTranspose2d | None = None) -> list
     return weights
 
 
+def merged_transposed(weight: Tensor, up: nn.ConvTranspose2d) -> Tensor:
+    """`up`, then a padded O,M,3,3 `weight`, as one transposed I,O,4,4 weight over `with_ones`."""
+    up_weight, bias = padded_transposed(up)
+    # A CPU multiplies bf16 in pairs, so the bias brings a row of zeros along.
+    cells = torch.cat([up_weight, pad_dim(bias.view(1, -1, 1, 1).expand(-1, -1, 2, 2), 0, 2)])
+    with torch.autocast(weight.device.type, enabled=False):
+        return F.conv2d(cells, weight, padding=2).contiguous(memory_format=torch.channels_last)
+
+
 def _fold_weight(weight: Tensor) -> Tensor:
     """O,I,3,3 to 4*O,4*I,2,2, or O,I,1,1 to 4*O,4*I,1,1."""
     outputs, inputs, size, _ = weight.shape

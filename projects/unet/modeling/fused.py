@@ -1,5 +1,6 @@
 """Inference layers with prepared weights, in which convolution, sum and ReLU are one kernel."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -18,7 +19,8 @@ from .folding import (
     pad_dim,
     padded_weights,
 )
-from .tuned import TunedConv, TunedUp, cell_bias, foldable_blocks, with_layers
+from .swapping import Makers, merging_ups, with_layers
+from .tuned import TunedConv, TunedUp, cell_bias, foldable_blocks
 
 
 class _Kernel:
@@ -107,10 +109,8 @@ class FusedStandardize(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         pixels = x.permute(0, 2, 3, 1)
-        rows, columns = (
-            pixels.flatten(2),
-            pixels.shape[2],
-        )  # Whole rows vectorise; 3 channels don't.
+        # Whole rows vectorise, and three channels do not.
+        rows, columns = pixels.flatten(2), pixels.shape[2]
         scaled = torch.empty(rows.shape, dtype=self.dtype, device=x.device)
         torch.addcmul(self.shift.repeat(columns), rows, self.scale.repeat(columns), out=scaled)
         return scaled.view(pixels.shape).permute(0, 3, 1, 2)
@@ -131,17 +131,12 @@ def fused_for_inference(unet: SemanticSegmentor, dtype: torch.dtype, fold: bool)
     blocks = foldable_blocks(unet.backbone) if fold else {}
     folded = {block: up for block, up in blocks.items() if block.conv1.norm is None}
 
-    def replace(layer: nn.Module) -> nn.Module | None:
-        if layer is unet.backbone.encoder:
-            return layer
-        if layer in folded:
-            return FusedFoldedBlock(layer, folded[layer], dtype)
-        if isinstance(layer, nn.ConvTranspose2d):
-            return nn.Identity() if layer in folded.values() else TunedUp(layer)
-        if isinstance(layer, ConvUnit):
-            return FusedConv(layer, dtype) if layer.norm is None else TunedConv(layer)
-        if isinstance(layer, Standardize):
-            return FusedStandardize(unet, dtype)
-        return FusedPool() if isinstance(layer, nn.MaxPool2d) else None
-
-    return with_layers(unet, replace)
+    makers: Makers = {
+        ConvUnit: lambda unit: FusedConv(unit, dtype) if unit.norm is None else TunedConv(unit),
+        nn.ConvTranspose2d: TunedUp,
+        nn.MaxPool2d: lambda _: FusedPool(),
+        Standardize: lambda _: FusedStandardize(unet, dtype),
+    }
+    return with_layers(
+        unet, makers, merging_ups(folded, functools.partial(FusedFoldedBlock, dtype=dtype))
+    )

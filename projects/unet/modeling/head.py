@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import SEM_SEG_HEADS_REGISTRY
@@ -9,7 +10,7 @@ from torch.nn import functional as F
 
 from ..errors import UserError
 from .blocks import ConvUnit
-from .losses import SegmentationLoss
+from .losses import SegmentationLoss, loss_dtype
 
 
 @SEM_SEG_HEADS_REGISTRY.register()
@@ -98,6 +99,8 @@ class UnetSemSegHead(nn.Module):
 
     def losses(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
         height, width = targets.shape[-2:]
+        if logits.is_cpu and self.common_stride > 1:  # The loss's layout, while they are small
+            logits = logits.to(loss_dtype(logits), memory_format=torch.contiguous_format)
         loss = self.loss(self.upsample(logits)[..., :height, :width], targets, self.ignore_value)
         return {"loss_sem_seg": loss * self.loss_weight}
 

@@ -8,6 +8,12 @@ from torch.nn import functional as F
 
 from ..errors import UserError
 
+_CLASSES_THAT_FILL_A_VECTOR = 16
+
+
+def loss_dtype(logits: Tensor) -> torch.dtype:
+    return torch.promote_types(logits.dtype, torch.float32)
+
 
 class SegmentationLoss(nn.Module):
     """A weighted sum of cross-entropy, focal and Dice losses, over the batch of all ranks.
@@ -37,7 +43,10 @@ class SegmentationLoss(nn.Module):
 
     def forward(self, logits: Tensor, targets: Tensor, ignore_value: int) -> Tensor:
         """Logits N,K,H,W and integer targets N,H,W to a scalar."""
-        precision = torch.promote_types(logits.dtype, torch.float32)
+        precision, classes = loss_dtype(logits), logits.shape[1]
+        if logits.is_cpu and logits.stride(1) == 1 and classes >= _CLASSES_THAT_FILL_A_VECTOR:
+            # As a list of pixels, channels_last needs no transposing.
+            logits, targets = logits.permute(0, 2, 3, 1).flatten(0, 2), targets.flatten()
         log_p = logits.to(precision, memory_format=torch.contiguous_format).log_softmax(1)
         targets = targets.long()
         valid = targets != ignore_value
@@ -61,9 +70,10 @@ class SegmentationLoss(nn.Module):
     def _dice(self, p: Tensor, targets: Tensor) -> Tensor:
         """One minus the mean soft Dice of the classes that the batch holds."""
         classes = torch.arange(p.shape[1], device=p.device)
-        truth = targets[:, None] == classes[:, None, None]
+        p = p.reshape(len(p), len(classes), -1)
+        truth = targets.reshape(len(p), 1, -1) == classes[:, None]
         overlap, predicted, actual = self._over_ranks(
-            *(x.sum((2, 3), dtype=p.dtype).sum(0) for x in (p * truth, p, truth))
+            *(x.sum(2, dtype=p.dtype).sum(0) for x in (p * truth, p, truth))
         )
         present = actual > 0
         missed = 1 - 2 * overlap / (predicted + actual).clamp(min=1)

@@ -1,7 +1,5 @@
 """Layers that train the plain layers' parameters, with padded widths and folding."""
 
-import copy
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,6 +9,7 @@ from torch.nn import functional as F
 
 from .backbone import UnetBackbone
 from .blocks import Block, ConvUnit, concatenate
+from .cpu_norm import can_fuse, norm_and_relu
 from .folding import (
     Folded,
     Image,
@@ -18,13 +17,18 @@ from .folding import (
     as_plain,
     block_inputs,
     folded_weights,
+    merged_transposed,
     pad_dim,
     padded_transposed,
     padded_weights,
+    with_ones,
 )
+from .swapping import Makers, merging_ups, with_layers
 
 # Wider blocks fill the hardware as they are, and coarser levels are too small to matter.
 _FOLDED_WIDTH, _FOLDED_LEVELS = 32, 2
+# Merging two weights pays from this many pixels for each channel that passes between them.
+_MERGED_PIXELS = 128
 
 
 def _convolve(
@@ -34,12 +38,18 @@ def _convolve(
     return F.conv2d(concatenate(parts), weight, bias, padding=padding)
 
 
+def _padded_bias(unit: ConvUnit, width: int) -> Tensor | None:
+    return None if unit.bias is None else pad_dim(unit.bias, 0, width)
+
+
 def cell_bias(unit: ConvUnit, width: int) -> Tensor | None:
     return None if unit.bias is None else pad_dim(unit.bias, 0, width // 4).repeat(4)
 
 
 def _norm_and_activation(unit: ConvUnit, x: Tensor) -> Tensor:
     """Of N,C,H,W at a padded width."""
+    if can_fuse(unit, x):
+        return norm_and_relu(unit.norm, x)
     norm, width, true_width = unit.norm, x.shape[1], unit.out_channels
     if norm is not None and width == true_width:
         x = norm(x)
@@ -71,7 +81,7 @@ class TunedConv(nn.Module):
             return _norm_and_activation(unit, Folded(cells, parts[0].crop).unfold())
         weights = padded_weights(unit.weight, unit.in_widths)
         inputs = [as_plain(x, weight.shape[1]) for x, weight in zip(parts, weights, strict=True)]
-        bias = None if unit.bias is None else pad_dim(unit.bias, 0, len(weights[0]))
+        bias = _padded_bias(unit, len(weights[0]))
         return _norm_and_activation(unit, _convolve(inputs, weights, bias, unit.padding[0]))
 
 
@@ -106,6 +116,28 @@ class TunedUp(nn.Module):
         weight, bias = padded_transposed(self.layer)
         weight = weight.contiguous(memory_format=torch.channels_last)
         return F.conv_transpose2d(as_plain(x, len(weight)), weight, bias, stride=2)
+
+
+class MergedBlock(nn.Module):
+    """A decoder block that reads the coarse level itself: nothing is upsampled or concatenated."""
+
+    def __init__(self, block: Block, up: nn.ConvTranspose2d) -> None:
+        super().__init__()
+        self.conv1, self.conv2, self.up = (
+            TunedConv(block.conv1),
+            TunedConv(block.conv2),
+            TunedUp(up),
+        )
+
+    def forward(self, skip: Tensor, coarse: Tensor) -> Tensor:
+        unit, up = self.conv1.unit, self.up.layer
+        if coarse[:, 0].numel() < _MERGED_PIXELS * up.out_channels:
+            return self.conv2(self.conv1(skip, self.up(coarse)))
+        own, raised = padded_weights(unit.weight, unit.in_widths)
+        merged = merged_transposed(raised, up)
+        x = _convolve([as_plain(skip, own.shape[1])], [own], _padded_bias(unit, len(own)), 1)
+        x += F.conv_transpose2d(with_ones(coarse, len(merged)), merged, stride=2, padding=1)
+        return self.conv2(_norm_and_activation(unit, x))
 
 
 class _CellMaximum(torch.autograd.Function):
@@ -150,33 +182,19 @@ def foldable_blocks(backbone: UnetBackbone) -> dict[Block, nn.ConvTranspose2d | 
     }
 
 
-def with_layers(module: nn.Module, replace: Callable[[nn.Module], nn.Module | None]) -> nn.Module:
-    """A view of `module` that shares its tensors, with the layers for which `replace` gives one."""
-    if (replacement := replace(module)) is not None:
-        return replacement
-    if not module._modules:
-        return module
-    view = copy.copy(module)
-    view._modules = {
-        name: None if child is None else with_layers(child, replace)
-        for name, child in module._modules.items()
-    }
-    return view
+def mergeable_blocks(backbone: UnetBackbone) -> dict[Block, nn.ConvTranspose2d]:
+    """The decoder's blocks in which one convolution alone reads the transposed one before it."""
+    pairs: Any = zip(backbone.merge, backbone.up, strict=True)
+    return {b: up for b, up in pairs if isinstance(up, nn.ConvTranspose2d) and b.shortcut is None}
 
 
 def tuned_for_training(unet: SemanticSegmentor, fold: bool) -> nn.Module:
     """The same network on the same parameters. Only its head can read its features."""
-    folded = foldable_blocks(unet.backbone) if fold else {}
-
-    def replace(layer: nn.Module) -> nn.Module | None:
-        if layer is unet.backbone.encoder:
-            return layer
-        if layer in folded:
-            return FoldedBlock(layer, folded[layer])
-        if isinstance(layer, nn.ConvTranspose2d):
-            return nn.Identity() if layer in folded.values() else TunedUp(layer)
-        if isinstance(layer, ConvUnit):
-            return TunedConv(layer)
-        return TunedPool() if isinstance(layer, nn.MaxPool2d) else None
-
-    return with_layers(unet, replace)
+    makers: Makers = {
+        ConvUnit: TunedConv,
+        nn.ConvTranspose2d: TunedUp,
+        nn.MaxPool2d: lambda _: TunedPool(),
+    }
+    if fold:
+        return with_layers(unet, makers, merging_ups(foldable_blocks(unet.backbone), FoldedBlock))
+    return with_layers(unet, makers, merging_ups(mergeable_blocks(unet.backbone), MergedBlock))
