@@ -8,7 +8,6 @@ The baselines read the product's cache and use Detectron2's augmentations. Their
 follows the clock, and only their training counts toward the budget.
 """
 
-import argparse
 import json
 import math
 import subprocess
@@ -27,11 +26,13 @@ from torch.nn import functional as F
 
 from unet import load_config
 from unet.data import Data, open_data
-from unet.hardware import best_device, fast_dtype, keep_freed_memory
+from unet.hardware import keep_freed_memory
 from unet.modeling import confusion_matrix, dense_logits, mean_iou
 from unet.modeling.backbone import pad_to_multiple
 
-DEVICE = torch.device(best_device())
+from .race import DEVICE, Options, autocast
+from .table import print_header, print_row
+
 Result = tuple[float, int]  # mIoU and steps
 
 
@@ -103,7 +104,7 @@ def plain(name: str, minutes: float) -> Result:
 def smp(name: str, minutes: float) -> Result:
     import segmentation_models_pytorch as peer
 
-    data, dtype = open_data([name]), fast_dtype(DEVICE)
+    data = open_data([name])
     info = data.info
     model = peer.Unet(
         "tu-resnet18.a1_in1k",
@@ -116,7 +117,7 @@ def smp(name: str, minutes: float) -> Result:
     mean, std = (torch.tensor(x, device=DEVICE).view(-1, 1, 1) for x in (info.mean, info.std))
 
     def logits(images: Tensor) -> Tensor:
-        with torch.autocast(DEVICE.type, dtype, enabled=dtype != torch.float32):
+        with autocast():
             padded = model(pad_to_multiple((images - mean) / std, 32))
         return padded[..., : images.shape[2], : images.shape[3]].float().contiguous()
 
@@ -140,24 +141,17 @@ def planned(name: str, minutes: float) -> Result:
     return last["sem_seg/mIoU"], last["iteration"]
 
 
-def main() -> None:
-    contenders = {"unet": planned, "plain": plain, "smp": smp}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dataset")
-    parser.add_argument("--contenders", nargs="+", choices=contenders, default=list(contenders))
-    parser.add_argument("--minutes", type=float, default=10)
-    args = parser.parse_args()
+def run(options: Options) -> None:
+    contenders = {"unet": planned, "smp": smp, "plain": plain}
+    names = options.chosen_contenders(list(contenders))
     keep_freed_memory()  # The baselines get the product's allocator setting too.
-    print("| | mIoU of the last step | Steps | Minutes in all |\n|---|---|---|---|")
-    for name in args.contenders:
-        torch.manual_seed(0)
-        np.random.seed(0)
-        began = time.monotonic()
-        miou, steps = contenders[name](args.dataset, args.minutes)
-        print(
-            f"| {name} | {miou:.1f} | {steps} | {(time.monotonic() - began) / 60:.2f} |", flush=True
-        )
-
-
-if __name__ == "__main__":
-    main()
+    print_header(f"mIoU after {options.minutes:g} minutes (steps, minutes in all)", names)
+    for data in options.data:
+        cells = []
+        for name in names:
+            torch.manual_seed(0)
+            np.random.seed(0)
+            began = time.monotonic()
+            miou, steps = contenders[name](data, options.minutes)
+            cells.append(f"{miou:.1f} ({steps}, {(time.monotonic() - began) / 60:.1f})")
+        print_row([Path(data).name, *cells])

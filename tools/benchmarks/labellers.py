@@ -1,0 +1,125 @@
+"""Ways to get H,W labels from an H,W,C image in host memory, all with one checkpoint's weights."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unet import Predictor
+from unet.checkpoint import load_trained
+from unet.inference import export_onnx
+from unet.modeling import dense_logits
+
+from .race import DEVICE, ON_GPU, autocast, isolated
+
+Labeller = Callable[[np.ndarray], np.ndarray]
+
+
+class _Plain(nn.Module):
+    """The model as it was trained: N,H,W,C pixels to N,H,W labels."""
+
+    def __init__(self, weights: Path, device: torch.device = DEVICE) -> None:
+        super().__init__()
+        self.model, self.info, _ = load_trained(weights, device=device)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        logits = dense_logits(self.model, pixels.permute(0, 3, 1, 2).float())
+        return logits.max(1).indices.byte()  # On a CPU, several times faster than argmax
+
+
+def pytorch(weights: Path, compiled: bool = False) -> Labeller:
+    """Mixed precision and channels_last: what a user of smp or MONAI does with a whole image."""
+    plain = _Plain(weights).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = torch.compile(plain, disable=not compiled)
+
+    @torch.no_grad()
+    def labels(image: np.ndarray) -> np.ndarray:
+        pixels = torch.from_numpy(image)[None]
+        with autocast():
+            return network((pixels.pin_memory() if ON_GPU else pixels).to(DEVICE))[0].cpu().numpy()
+
+    return labels
+
+
+def monai(weights: Path) -> Labeller:
+    from monai.inferers import sliding_window_inference
+
+    model = load_trained(weights).model
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def labels(image: np.ndarray) -> np.ndarray:
+        pixels = torch.from_numpy(image)[None].to(DEVICE).permute(0, 3, 1, 2).float()
+        with autocast():
+            logits = sliding_window_inference(
+                pixels, 1024, 4 if ON_GPU else 1, partial(dense_logits, model), overlap=0.25
+            )
+        return logits[0].max(0).indices.byte().cpu().numpy()
+
+    return labels
+
+
+def stock(weights: Path) -> Labeller:
+    """What DefaultPredictor does at the native scale, and the best class on the device."""
+    model = load_trained(weights).model
+
+    @torch.no_grad()
+    def labels(image: np.ndarray) -> np.ndarray:
+        pixels = torch.as_tensor(image.astype("float32").transpose(2, 0, 1))
+        return model([{"image": pixels}])[0]["sem_seg"].max(0).indices.byte().cpu().numpy()
+
+    return labels
+
+
+def onnx_runtime(path: Path) -> Labeller:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda image: session.run(None, {"image": image[None]})[0][0]
+
+
+def plain_onnx(weights: Path) -> Path:
+    """The model as `torch.onnx.export` writes it."""
+    return _exported(_export_plain, weights, ".plain.onnx")
+
+
+def product_onnx(weights: Path) -> Path:
+    return _exported(export_onnx, weights, ".onnx")
+
+
+def _exported(export: Callable[[Path, Path], object], weights: Path, suffix: str) -> Path:
+    if not (path := weights.with_suffix(suffix)).exists():
+        isolated(export, weights, path)
+    return path
+
+
+def _export_plain(weights: Path, path: Path) -> None:
+    plain = _Plain(weights, torch.device("cpu")).eval()
+    example = np.zeros((1, 99, 99, plain.info.image.channels), plain.info.image.dtype)
+    torch.onnx.export(
+        plain,
+        (torch.from_numpy(example),),
+        path,
+        input_names=["image"],
+        dynamic_axes={"image": [1, 2]},
+        dynamo=False,  # The newer exporter would fix the size.
+    )
+
+
+def builders(weights: Path, names: list[str]) -> dict[str, Callable[[], Labeller]]:
+    """Those of `names` that suit this device, each to be built in its own process."""
+    ways: dict[str, Callable[[], Labeller]] = {
+        "unet": partial(Predictor, weights),
+        "PyTorch": partial(pytorch, weights),
+        "compiled": partial(pytorch, weights, compiled=True),
+        "MONAI": partial(monai, weights),
+        "stock": partial(stock, weights),
+    }
+    if "ONNX Runtime" in names and not ON_GPU:
+        ways["ONNX Runtime"] = partial(onnx_runtime, plain_onnx(weights))
+    return {name: ways[name] for name in names if name in ways}
