@@ -80,7 +80,8 @@ def onnx_runtime(path: Path) -> Labeller:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda image: session.run(None, {"image": image[None]})[0][0]
+    dtype = session.get_inputs()[0].type.removeprefix("tensor(")[:-1].replace("float", "float32")
+    return lambda image: session.run(None, {"image": image[None].astype(dtype, copy=False)})[0][0]
 
 
 def plain_onnx(weights: Path) -> Path:
@@ -100,14 +101,16 @@ def _exported(export: Callable[[Path, Path], object], weights: Path, suffix: str
 
 def _export_plain(weights: Path, path: Path) -> None:
     plain = _Plain(weights, torch.device("cpu")).eval()
-    example = np.zeros((1, 99, 99, plain.info.image.channels), plain.info.image.dtype)
+    spec = plain.info.image
+    # The older exporter, which leaves the size free, has no uint16.
+    example = np.zeros((1, 99, 99, spec.channels), "uint8" if spec.dtype == "uint8" else "float32")
     torch.onnx.export(
         plain,
         (torch.from_numpy(example),),
         path,
         input_names=["image"],
         dynamic_axes={"image": [1, 2]},
-        dynamo=False,  # The newer exporter would fix the size.
+        dynamo=False,
     )
 
 

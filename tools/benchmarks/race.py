@@ -22,6 +22,7 @@ from unet.hardware import best_device, fast_dtype
 T = TypeVar("T")
 DEVICE = torch.device(best_device())
 ON_GPU = DEVICE.type == "cuda"
+_LONG_SECONDS = 15  # A call that takes longer is warm after the first.
 _PACKAGES = {"MONAI": "monai", "compiled": "monai", "smp": "segmentation_models_pytorch"}
 
 
@@ -65,8 +66,10 @@ class Clock:
 
     def tick(self) -> None:
         self._last = time.perf_counter()
+        # The second call may still grow the heap, or plan ONNX Runtime's memory.
+        second = self._warm == self._first and self._last < self._first + _LONG_SECONDS
         self._first = self._first or self._last
-        if self._last <= self._first + self._seconds / 3:
+        if not self._count and (second or self._last <= self._first + self._seconds / 3):
             self._warm = self._last
             return
         self._count += 1

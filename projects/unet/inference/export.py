@@ -18,7 +18,6 @@ from ..checkpoint import load_trained, write_atomically
 from ..data import DataInfo, conform_image
 from ..errors import UserError
 from ..modeling import dense_logits, fold_batch_norm
-from ..modeling.aligned import aligned_for_export
 from .framing import Framing
 from .scores import average_logits
 from .segmenter import Segmenter
@@ -36,7 +35,7 @@ class _Deployed(nn.Module):
 
     def __init__(self, model: nn.Module, segmenter: Segmenter) -> None:
         super().__init__()
-        self.model = aligned_for_export(fold_batch_norm(model))
+        self.model = fold_batch_norm(model)
         self.spec, self.views, self.flip = segmenter.info.image, segmenter.views, segmenter.flip
         self.label_dtype = segmenter.label_dtype
 
