@@ -1,5 +1,8 @@
 import dataclasses
+import json
+import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +10,7 @@ from engine_helpers import write_blocks
 from PIL import Image
 
 import unet_command
-from unet import load_config
+from unet import UnetTrainer, load_config
 from unet.checkpoint import read_checkpoint
 from unet.data import open_data
 from unet.errors import UserError
@@ -100,3 +103,25 @@ def test_minutes_change_only_the_length_of_a_users_config(tmp_path, monkeypatch)
     assert unet_command.main(words) == 0
     saved = read_checkpoint("output/model_final.pth")
     assert (saved["steps"], saved["config"]["SOLVER"]["OPTIMIZER"]) == (20, "SGD")
+
+
+@pytest.mark.parametrize(("pace", "steps"), [(0.5, 120), (2.0, 30)])
+def test_a_run_at_another_pace_than_planned_still_ends_on_time(offline, monkeypatch, pace, steps):
+    def read_clock(trainer):
+        trainer.now, trainer.stop_signal = 1000 + pace * trainer.steps, 0
+        return trainer.now
+
+    monkeypatch.setattr(plan, "time", SimpleNamespace(monotonic=lambda: 1000))
+    monkeypatch.setattr(UnetTrainer, "read_clock", read_clock)
+    Path("mine.yaml").write_text("MODEL: {BACKBONE: {UNET_CHANNELS: [4]}}")
+    words = ["train", "--config-file", "mine.yaml", "--data", "data:all", "--minutes", "1"]
+    words += ["SOLVER.IMS_PER_BATCH", "2"]
+    assert unet_command.main(words) == 0
+    saved = read_checkpoint("output/model_final.pth")
+    assert saved["steps"] == saved["config"]["SOLVER"]["MAX_ITER"] == steps
+    for name in ("plan", "config"):
+        assert steps == load_config(f"output/{name}.yaml").SOLVER.MAX_ITER
+    last = json.loads(Path("output/metrics.json").read_text().splitlines()[-1])
+    assert last["lr"] == pytest.approx(0.01 * (1 + math.cos(math.pi * (steps - 1) / steps)) / 2)
+    assert unet_command.main([*words, "--resume"]) == 0
+    assert read_checkpoint("output/model_final.pth")["steps"] == steps

@@ -18,7 +18,7 @@ def run(args: Namespace) -> int:
     start_log()
     cfg = default_config()
     cfg.DATASETS.TRAIN = (args.dataset,)
-    plan = plan_config(cfg, args.minutes, trains_now=False)
+    plan = plan_config(cfg, args.minutes, trains_now=False).yaml
     write_atomically(output, plan.encode())
     print(f"\n{plan}\nWrote {output}. Train it with `unet train --config-file` and that path.")
     return 0

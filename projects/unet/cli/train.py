@@ -20,7 +20,7 @@ from ..engine.config_file import find_config, is_run_config, merge_file
 from ..engine.logs import start_log
 from ..engine.ranks import on_main
 from ..errors import UserError
-from ..planning import plan_config, plan_length
+from ..planning import Deadline, plan_config, plan_length
 from ..shipped import shipped_folder
 
 logger = logging.getLogger(__name__)
@@ -31,21 +31,23 @@ def run(args: Namespace) -> int:
         raise UserError(
             "--minutes is the length of a training run, and --eval-only trains nothing."
         )
+    deadline = None
     if _is_python(args):
         _, cfg = _python_config(args)
     elif args.machine_rank == 0 and os.environ.get("RANK", "0") == "0":
         start_log()
-        cfg = _resolve_config(args)  # Before the processes join, since planning is one's work.
+        # Before the processes join, since planning is the work of one.
+        cfg, deadline = _resolve_config(args)
     else:
         cfg = load_config(args.config_file, args.opts)
     group = args.num_gpus, args.num_machines, args.machine_rank, args.dist_url
-    launch(_run, *group, args=(args, cfg), device=cfg.MODEL.DEVICE)
+    launch(_run, *group, args=(args, cfg, deadline), device=cfg.MODEL.DEVICE)
     return 0
 
 
-def _run(args: Namespace, own_cfg: CfgNode) -> None:
+def _run(args: Namespace, own_cfg: CfgNode, own_deadline: Deadline | None) -> None:
     trainer_class = _python_config(args)[0] if _is_python(args) else UnetTrainer
-    cfg = on_main(lambda: own_cfg)
+    cfg, deadline = on_main(lambda: (own_cfg, own_deadline))
     folder = RunFolder(cfg.OUTPUT_DIR)
     if args.eval_only:
         if args.resume and not _names_weights(args) and folder.checkpoints():
@@ -62,6 +64,8 @@ def _run(args: Namespace, own_cfg: CfgNode) -> None:
             ) from error
         raise
     trainer.resume_or_load(resume)
+    if not trainer.steps:
+        trainer.register_hooks([deadline])
     trainer.train()
 
 
@@ -96,17 +100,19 @@ def _use_data(args: Namespace, cfg: CfgNode, keep_test: bool = False) -> None:
         cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (args.data,), cfg.DATASETS.TEST if keep_test else ()
 
 
-def _resolve_config(args: Namespace) -> CfgNode:
+def _resolve_config(args: Namespace) -> tuple[CfgNode, Deadline | None]:
     """A config file or a checkpoint's config, then a plan, then --data, then the overrides."""
     given = _with_arguments(args, _file_config(args))
     cfg = None if args.config_file else _checkpoint_config(args, given)
+    deadline = None
     if cfg is None:
         cfg = _file_config(args)
         if args.minutes or (args.data and not args.config_file and not args.eval_only):
-            merge_file(cfg, _plan(args, given))
+            path, deadline = _plan(args, given)
+            merge_file(cfg, path)
     if cfg.MODEL.LAZY_MODEL and not args.eval_only:
         raise UserError("This run was defined by a Python config: name it with --config-file.")
-    return _with_arguments(args, cfg)
+    return _with_arguments(args, cfg), None if "SOLVER.MAX_ITER" in args.opts else deadline
 
 
 def _with_arguments(args: Namespace, cfg: CfgNode) -> CfgNode:
@@ -148,12 +154,12 @@ def _checkpoint_config(args: Namespace, given: CfgNode) -> CfgNode | None:
     return cfg
 
 
-def _plan(args: Namespace, given: CfgNode) -> Path:
+def _plan(args: Namespace, given: CfgNode) -> tuple[Path, Deadline | None]:
     """OUTPUT_DIR/plan.yaml. A resumed run keeps its plan, since planning depends on timings."""
     folder = RunFolder(given.OUTPUT_DIR)
     path = folder.path / "plan.yaml"
     if args.resume and path.exists():
-        return path
+        return path, None
     if not given.DATASETS.TRAIN:
         raise UserError("--minutes plans for a data set: name it with --data.")
     if args.resume and folder.checkpoints():
@@ -165,8 +171,8 @@ def _plan(args: Namespace, given: CfgNode) -> Path:
             plan = plan_length(given, args.minutes)
         else:
             plan = plan_config(given, args.minutes, args.opts)
-        write_atomically(path, plan.encode())
+        write_atomically(path, plan.yaml.encode())
     finally:
         folder.unlock()
     logger.info("Wrote the plan, with a reason for each choice, to %s", path)
-    return path
+    return path, Deadline(plan.end, path)

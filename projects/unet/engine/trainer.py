@@ -227,6 +227,13 @@ class UnetTrainer(DefaultTrainer):
             logger.info(self.step.description)
         self.read_clock()
 
+    def set_length(self, max_iter: int) -> None:
+        """Go on to another SOLVER.MAX_ITER, on its schedule, as a resumed run would."""
+        self.cfg.SOLVER.MAX_ITER = self.max_iter = max_iter
+        self.scheduler = self.build_lr_scheduler(self.cfg, self.optimizer)
+        advance(self.scheduler, self.steps)
+        on_main(lambda: write_run_config(self.cfg, self.folder))
+
     def read_clock(self) -> float:
         """Agree on rank 0's time and on any rank's stop signal. This waits for no GPU."""
         readings = comm.all_gather((time.monotonic(), self._stop_request.number))

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from detectron2.config import CfgNode
 
@@ -13,6 +14,7 @@ from ..checkpoint import apply_overrides, flatten, merge_values, read_checkpoint
 from ..data import Data, prepare_data
 from ..errors import UserError
 from ..modeling.encoder import TimmEncoder
+from .deadline import LEAST_STEPS
 from .rules import ENCODER, Choice, choose_network, choose_recipe
 from .statistics import measure
 from .timing import evaluation_seconds, step_seconds
@@ -21,7 +23,6 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10.0
 HEADER = "# Planned for"
-_LEAST_STEPS = 20
 _NETWORK_KEYS = (
     "MODEL.BACKBONE.",
     *(
@@ -31,10 +32,15 @@ _NETWORK_KEYS = (
 )
 
 
+class Plan(NamedTuple):
+    yaml: str
+    end: float  # By time.monotonic: when the steps should be over, if they start now
+
+
 def plan_config(
     cfg: CfgNode, minutes: float | None, opts: Sequence[str] = (), trains_now: bool = True
-) -> str:
-    """A whole recipe for `cfg`'s DATASETS.TRAIN, as YAML.
+) -> Plan:
+    """A whole recipe for `cfg`'s DATASETS.TRAIN.
 
     `opts` are the user's overrides, which the plan fits around. With `trains_now`, the time that
     planning takes counts toward the budget.
@@ -60,36 +66,40 @@ def plan_config(
     lightest = _applied(cfg, choices(work=0), opts)
     pixels = lightest.SOLVER.IMS_PER_BATCH * math.prod(lightest.INPUT.CROP.SIZE)
     chosen = choices(work=60 * minutes * pixels / step_seconds(lightest, window=0.5)[0])
-    length = _length(_applied(cfg, chosen, opts), data, minutes, began if trains_now else None)
+    length, end = _length(_applied(cfg, chosen, opts), data, minutes, began if trains_now else None)
     names = Choice("DATASETS.TRAIN", list(cfg.DATASETS.TRAIN), f"{statistics.images} images")
     scored = Choice("DATASETS.TEST", list(cfg.DATASETS.TEST), "")
-    return _as_yaml([names, scored, *chosen, length], minutes, cfg.MODEL.DEVICE)
+    return Plan(_as_yaml([names, scored, *chosen, length], minutes, cfg.MODEL.DEVICE), end)
 
 
-def plan_length(cfg: CfgNode, minutes: float) -> str:
-    """YAML that fits the length of the user's own config to the budget."""
+def plan_length(cfg: CfgNode, minutes: float) -> Plan:
+    """A plan that only fits the length of the user's own config to the budget."""
     cfg = cfg.clone()
     data = prepare_data(cfg, quiet=True)
-    return _as_yaml([_length(cfg, data, minutes, time.monotonic())], minutes, cfg.MODEL.DEVICE)
+    length, end = _length(cfg, data, minutes, time.monotonic())
+    return Plan(_as_yaml([length], minutes, cfg.MODEL.DEVICE), end)
 
 
-def _length(cfg: CfgNode, data: Data, minutes: float, began: float | None) -> Choice:
+def _length(cfg: CfgNode, data: Data, minutes: float, began: float | None) -> tuple[Choice, float]:
     budget = 60 * minutes
     window = min(max(budget / 60, 0.5), 5)
-    budget -= evaluation_seconds(cfg, data, budget)
+    on_the_way, last = evaluation_seconds(cfg, data, budget)
+
+    def end() -> float:
+        return (began or time.monotonic()) + budget - last
 
     def fitting(seconds: float) -> int:
-        return int((budget - (time.monotonic() - began if began else 0)) / seconds)
+        return int((end() - time.monotonic() - on_the_way) / seconds)
 
     seconds, compiles_from = step_seconds(cfg, window)
     steps = fitting(seconds)
     if steps >= compiles_from:  # The run will find this compilation in PyTorch's cache.
         seconds, _ = step_seconds(cfg, window, steps)
         steps = max(fitting(seconds), math.ceil(compiles_from))
-    if steps < _LEAST_STEPS:
-        logger.warning("%g minutes is too short here; planning %d steps.", minutes, _LEAST_STEPS)
+    if steps < LEAST_STEPS:
+        logger.warning("%g minutes is too short here; planning %d steps.", minutes, LEAST_STEPS)
     reason = f"A step took {1000 * seconds:.3g} ms here"
-    return Choice("SOLVER.MAX_ITER", max(steps, _LEAST_STEPS), reason)
+    return Choice("SOLVER.MAX_ITER", max(steps, LEAST_STEPS), reason), end()
 
 
 def _can_download_encoder() -> bool:

@@ -43,10 +43,10 @@ def step_seconds(cfg: CfgNode, window: float, iterations: int = 1) -> tuple[floa
     return statistics.median(times), length
 
 
-def evaluation_seconds(cfg: CfgNode, data: Data, run_seconds: float) -> float:
-    """What the evaluations of a run take under the default TEST.EVAL_PERIOD, the last included."""
+def evaluation_seconds(cfg: CfgNode, data: Data, run_seconds: float) -> tuple[float, float]:
+    """What the evaluations take under the default TEST.EVAL_PERIOD: on the way, and the last."""
     if not data.test:
-        return 0.0
+        return 0.0, 0.0
     segmenter = Segmenter.from_config(cfg, build_model(cfg), data.info)
     image = data.test[0].load(0)[0][:1024, :1024]
     for _ in range(2):  # The first call warms up.
@@ -55,4 +55,4 @@ def evaluation_seconds(cfg: CfgNode, data: Data, run_seconds: float) -> float:
     pixels = sum(int(dataset.sizes.prod(1).sum()) for dataset in data.test)
     once = (time.perf_counter() - began) * pixels / math.prod(image.shape[:2])
     periodic = min(9, run_seconds // 30, 1 + 0.05 * run_seconds / once)
-    return once * (periodic + _REPORT_FACTOR)
+    return once * periodic, once * _REPORT_FACTOR
