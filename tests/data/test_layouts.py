@@ -324,3 +324,16 @@ def test_labelme_exports_that_number_each_image_anew_are_refused(tmp_path, descr
         save(tmp_path / f"{seed}_json/label_names.txt", f"_background_\n{label}")
     save(tmp_path / "dataset.yaml", description)
     assert "1_json/label_names.txt: names other classes" in inspect(tmp_path)[1]
+
+
+def test_two_folders_of_labels_are_one_question_whose_answer_settles_it(tmp_path):
+    for seed in range(4):
+        save(tmp_path / f"images/{seed}_image.png", picture(seed))
+        save(tmp_path / f"annotations/{seed}_annotation.png", labels(seed))
+        save(tmp_path / f"masks/{seed}_mask.png", binary(seed))
+    with pytest.raises(UserError) as error:
+        open_data([f"{tmp_path}:all"])
+    _, *answers = str(error.value).splitlines()
+    assert answers == ["  masks: annotations", "  masks: masks"]
+    (tmp_path / "dataset.yaml").write_text(answers[0])
+    assert masks_of(open_data([f"{tmp_path}:all"]).train) == expected(range(4))

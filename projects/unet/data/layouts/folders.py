@@ -8,7 +8,7 @@ from ..description import Description
 from ..images import is_image
 from ..masks import MaskFile
 from .legends import read_legend
-from .listing import MASK, ROLES, Listing, below, fold, has_suffix, place_of, stem_of
+from .listing import IMAGE, MASK, ROLES, Listing, below, fold, has_suffix, place_of, stem_of
 from .pairing import pair
 
 _MASK_WORD = "|".join(word for word, role in ROLES.items() if role == MASK)
@@ -50,6 +50,9 @@ def _sort_out(description: Description, pictures: list[str]) -> tuple[list[str],
         )
     taken = set(masks)
     images = [name for name in images if name not in taken]
+    roles = {name: place_of(name, description).role for name in images}
+    if description.masks and not description.images and IMAGE in roles.values():
+        images = [name for name in images if roles[name] != MASK]  # The labels that were not chosen
     return ending(images, description.image_suffix), ending(masks, description.mask_suffix)
 
 

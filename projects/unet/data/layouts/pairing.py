@@ -68,11 +68,9 @@ def pair(
                 path = f"{root}/{its_labels[0]}"
                 listing.samples.append(new_sample(description, its_images[0], labels(path)))
             else:
-                listing.of(left[its_images[0]][0]).errors.append(
-                    f"{root}/{its_images[0]}: cannot tell what belongs together among "
-                    f"{', '.join(its_images + its_labels)}; rename or remove the extra file, or "
-                    f"add `images:`, `masks:` or `mask_suffix:` to {description.where}"
-                )
+                errors = listing.of(left[its_images[0]][0]).errors
+                if (question := _ambiguity(description, its_images, its_labels)) not in errors[-1:]:
+                    errors.append(question)
             for name in its_images:
                 del left[name]
             for name in its_labels:
@@ -82,6 +80,23 @@ def pair(
     for name, (split, _, _) in free.items():
         listing.of(split).warnings.append(f"{root}/{name}: has no image, and is left out")
     _refuse_mismatch(listing, description, left, free)
+
+
+def _ambiguity(description: Description, images: list[str], label_files: list[str]) -> str:
+    """Whole folders of other labels raise the same question for every image."""
+    folders = [set(name.split("/")[:-1]) for name in label_files]
+    own = [sorted(parts - set.intersection(*folders)) for parts in folders]
+    choices = sorted({parts[0] for parts in own if len(parts) == 1})
+    if len(images) == 1 and len(choices) == len(label_files):
+        return (
+            f"{description.root}: holds labels for the same images in {len(choices)} folders. Add "
+            f"one of these lines to {description.where}:"
+        ) + "".join(f"\n  masks: {folder}" for folder in choices)
+    return (
+        f"{description.root}/{images[0]}: cannot tell what belongs together among "
+        f"{', '.join(images + label_files)}; rename or remove the extra file, or add `images:`, "
+        f"`masks:` or `mask_suffix:` to {description.where}"
+    )
 
 
 def _one_folder_each(images: _Keys, label_files: _Keys) -> bool:
