@@ -15,15 +15,16 @@ import torch
 from numba import prange
 from numba.extending import overload
 
+_config: Any = numba.config  # Its settings are made when it is imported.
 # OpenMP's threads are PyTorch's too. A second pool would fight them for the cores.
-numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+_config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 _ZERO = np.float32(0)
 Array = np.ndarray
 
 
 def use_pytorchs_threads() -> None:
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, _config.NUMBA_NUM_THREADS))
     if torch.get_num_threads() != threads:  # Numba's first call sets OpenMP's count.
         torch.set_num_threads(threads)
 

@@ -85,7 +85,7 @@ def pair(
 def _ambiguity(description: Description, images: list[str], label_files: list[str]) -> str:
     """Whole folders of other labels raise the same question for every image."""
     folders = [set(name.split("/")[:-1]) for name in label_files]
-    own = [sorted(parts - set.intersection(*folders)) for parts in folders]
+    own = [sorted(parts - folders[0].intersection(*folders)) for parts in folders]
     choices = sorted({parts[0] for parts in own if len(parts) == 1})
     if len(images) == 1 and len(choices) == len(label_files):
         return (
