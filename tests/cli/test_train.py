@@ -16,6 +16,7 @@ from PIL import Image
 from unet import add_unet_config
 from unet.checkpoint import load_trained
 from unet.engine import load_config
+from unet.planning.plan import Plan
 from unet_command import main, parse_arguments
 
 ROOT = Path(__file__).parents[2]
@@ -202,7 +203,7 @@ def test_a_plan_is_made_once_and_overrides_win(runs, monkeypatch):
 
     def plan_config(cfg, minutes, opts):
         calls.append((*cfg.DATASETS.TRAIN, minutes))
-        return yaml.safe_dump(TINY | {"SOLVER.MAX_ITER": 4 + len(calls)})
+        return Plan(yaml.safe_dump(TINY | {"SOLVER.MAX_ITER": 4 + len(calls)}), end=0)
 
     monkeypatch.setattr("unet.cli.train.plan_config", plan_config)
     words = ["--data", "data", "--minutes", "2", "--resume", "OUTPUT_DIR", "out", "SEED", 9]

@@ -336,4 +336,6 @@ def test_two_folders_of_labels_are_one_question_whose_answer_settles_it(tmp_path
     _, *answers = str(error.value).splitlines()
     assert answers == ["  masks: annotations", "  masks: masks"]
     (tmp_path / "dataset.yaml").write_text(answers[0])
-    assert masks_of(open_data([f"{tmp_path}:all"]).train) == expected(range(4))
+    np.testing.assert_array_equal(
+        masks_of(open_data([f"{tmp_path}:all"]).train), expected(range(4))
+    )

@@ -28,7 +28,7 @@ class Deadline(HookBase):
         steps, length = trainer.steps, trainer.max_iter
         if steps == 1:  # Its setting up says nothing of the others.
             self._began = trainer.now
-        if steps * 20 % length >= 20 or not 0.1 <= steps / length <= _LAST_SHARE:
+        if steps * 20 % length >= 20 or not max(length / 10, 5) <= steps <= _LAST_SHARE * length:
             return
         fitting = steps + (steps - 1) * (self._end - trainer.now) / (trainer.now - self._began)
         fitting = math.ceil(max(fitting, steps / _LAST_SHARE, LEAST_STEPS))
