@@ -110,6 +110,8 @@ def _until_enough(contender: Callable[[Clock], None], seconds: float) -> Timing:
 
 def isolated(function: Callable[..., T], *args: Any) -> T:
     """The result of a call in a new process, with an empty folder and cache of its own."""
+    # Contenders are killed, and so leave their semaphores for the tracker to remove.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     context: Any = multiprocessing.get_context("spawn" if ON_GPU else "forkserver")
     context.set_forkserver_preload(["unet.cli.train", "timm", *_PACKAGES.values()])
     ours, theirs = context.Pipe(duplex=False)
