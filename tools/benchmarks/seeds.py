@@ -8,7 +8,7 @@ from .cases import Images
 from .race import Options, isolated
 from .table import print_header, print_row
 
-_SEEDS = range(3)
+_SEEDS = range(6)
 
 
 def run(options: Options) -> None:
