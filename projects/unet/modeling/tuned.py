@@ -43,7 +43,8 @@ def _padded_bias(unit: ConvUnit, width: int) -> Tensor | None:
 
 
 def cell_bias(unit: ConvUnit, width: int) -> Tensor | None:
-    return None if unit.bias is None else pad_dim(unit.bias, 0, width // 4).repeat(4)
+    bias = _padded_bias(unit, width // 4)
+    return None if bias is None else bias.repeat(4)
 
 
 def _norm_and_activation(unit: ConvUnit, x: Tensor) -> Tensor:

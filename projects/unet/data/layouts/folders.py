@@ -50,9 +50,10 @@ def _sort_out(description: Description, pictures: list[str]) -> tuple[list[str],
         )
     taken = set(masks)
     images = [name for name in images if name not in taken]
-    roles = {name: place_of(name, description).role for name in images}
-    if description.masks and not description.images and IMAGE in roles.values():
-        images = [name for name in images if roles[name] != MASK]  # The labels that were not chosen
+    if description.masks and not description.images:
+        roles = {name: place_of(name, description).role for name in images}
+        if IMAGE in roles.values():  # Then other folders of labels are those not chosen.
+            images = [name for name in images if roles[name] != MASK]
     return ending(images, description.image_suffix), ending(masks, description.mask_suffix)
 
 
