@@ -69,6 +69,7 @@ def _add_model(model: CfgNode) -> None:
 
 def _add_input(inputs: CfgNode) -> None:
     inputs.FORMAT = "RGB"  # The file's own channel order
+    inputs.SCALE_FACTOR = 1.0  # Resize every image by this, in training and prediction
     inputs.MIN_SIZE_TRAIN = (0,)  # Shorter side; 0 keeps the native scale
     inputs.MAX_SIZE_TRAIN = 100_000  # Longer side, when MIN_SIZE_TRAIN resizes
     inputs.MIN_SIZE_TEST = 0  # 0: the training scale

@@ -123,7 +123,6 @@ def test_certain_conversions_are_made():
         (picture(0), ImageSpec(3, "float32")),
         (picture(0), ImageSpec(4, "uint8")),
         (picture(0, (4, 4, 4)), ImageSpec(3, "uint8")),
-        (np.full((4, 4), np.nan), ImageSpec(1, "float32")),
     ],
 )
 def test_uncertain_conversions_are_refused(image, spec):

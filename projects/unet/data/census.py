@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from .label_reading import NO_DATA
 from .masks import Kind
 from .scan import Scan
 
@@ -14,6 +15,7 @@ class Census:
         facts = np.concatenate([scan.facts for scan in scans])
         owners = np.repeat(np.arange(len(facts), dtype=np.int32), facts["rows"])
         labelled = facts["kind"][owners] != Kind.EMPTY
+        labelled &= np.concatenate([scan.arrays["values"] for scan in scans]) != NO_DATA
 
         def rows(name: str) -> np.ndarray:
             return np.concatenate([scan.arrays[name] for scan in scans])[labelled]

@@ -5,12 +5,12 @@ from dataclasses import replace
 from ..errors import UserError
 from .decision import Classes, Decision
 from .encoding import ask_about_palettes, decide
-from .info import (
+from .info import DataInfo
+from .label_reading import (
     UNKNOWN,
     USUAL_VOID,
     VOID,
     Color,
-    DataInfo,
     LabelReading,
     default_color,
     hex_color,

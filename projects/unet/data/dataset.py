@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError
-from .info import VOID, DataInfo
+from .info import DataInfo
+from .label_reading import VOID
 from .labelling import Part
 from .masks import Kind, MaskFile
 

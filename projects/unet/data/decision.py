@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from ..errors import UserError
 from .census import Census
 from .description import Legend, parse_color
-from .info import VOID, LabelReading, hex_color, pack_color, plain_name
+from .label_reading import VOID, LabelReading, hex_color, pack_color, plain_name
 
 
 @dataclass

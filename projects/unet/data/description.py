@@ -12,7 +12,7 @@ import yaml  # type: ignore[import-untyped]
 
 from ..errors import UserError
 from .images import reading
-from .info import MAX_CLASSES, Color, unpack_color
+from .label_reading import MAX_CLASSES, Color, unpack_color
 
 DESCRIPTION_NAME = "dataset.yaml"
 _MAX_YAML_BYTES = 2**20
@@ -53,6 +53,7 @@ class Description:
     unlabelled: str = ""
     exif: str = "apply"
     alpha: str = "keep"
+    no_data: float | None = None  # NaN: the images have no such value, whatever their tags say
     legend: Legend = field(default_factory=Legend)
 
     @property
@@ -176,6 +177,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "unlabelled": _one_of("skip", "background"),
     "exif": _one_of("apply", "ignore"),
     "alpha": _one_of("keep", "drop"),
+    "no_data": lambda value: float("nan" if _text(value).lower() == "none" else value),
     "classes": _classes,
     "void": _keys,
     "colors": lambda value: _mapping(value, _color),

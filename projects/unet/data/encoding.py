@@ -7,7 +7,7 @@ from ..errors import UserError
 from .decision import Classes, Decision
 from .description import parse_color
 from .index_masks import by_index
-from .info import (
+from .label_reading import (
     BACKGROUND,
     MAX_CLASSES,
     UNKNOWN,

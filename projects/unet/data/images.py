@@ -12,11 +12,10 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from ..errors import UserError
+from .raster import MAX_PIXELS, Raster, check_size, stack_error
+from .tiff_reader import read_tiff
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm")
-MAX_PIXELS = 2**30
-MAX_VALUES = 2**32
-MAX_CHANNELS = 512
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse real aerial images.
@@ -32,41 +31,16 @@ class ImageSpec:
     drop_alpha: bool = False  # Drop an alpha channel even where it is not opaque
 
 
-@dataclass
-class Raster:
-    """A file's H,W,C pixels as stored. With a palette (N,3), they are indices into it."""
-
-    pixels: np.ndarray
-    palette: np.ndarray | None = None
-    orientation: int = 1
-    lossy: bool = False
-
-    def upright(self) -> np.ndarray:
-        """The pixels as a viewer shows them, after the EXIF orientation."""
-        pixels = self.pixels.swapaxes(0, 1) if self.orientation in (5, 6, 7, 8) else self.pixels
-        rows = -1 if self.orientation in (3, 4, 7, 8) else 1
-        columns = -1 if self.orientation in (2, 3, 6, 7) else 1
-        return np.ascontiguousarray(pixels[::rows, ::columns])
-
-    def image(self) -> np.ndarray:
-        """Upright H,W,C intensities, as uint8, uint16 or float32."""
-        pixels = self.upright()
-        if self.palette is not None:
-            grey = (self.palette == self.palette[:, :1]).all()
-            return self.palette[:, : 1 if grey else 3][pixels[..., 0]]
-        return pixels if pixels.dtype in (np.uint8, np.uint16) else pixels.astype(np.float32)
-
-
 def read_image(path: str | Path) -> np.ndarray:
     """H,W,C pixels in the file's own depth and channel order (RGB), turned upright."""
-    return read_raster(path).image()
+    return read_raster(path).as_image().pixels
 
 
 def read_raster(path: str | Path) -> Raster:
     with reading(path), open(path, "rb") as file:
         is_tiff = file.read(4) in _TIFF_MAGIC
         file.seek(0)
-        raster = _read_tiff(file, path) if is_tiff else _read_picture(file, path)
+        raster = read_tiff(file, path) if is_tiff else _read_picture(file, path)
     if raster.pixels.dtype == bool:
         raster.pixels = (raster.pixels.view(np.uint8) > 0) * np.uint8(255)
     if raster.pixels.ndim == 2:
@@ -92,28 +66,12 @@ def reading(path: str | Path) -> Iterator[None]:
         ) from error
 
 
-def _check_size(path: str | Path, height: int, width: int, channels: int) -> None:
-    if (
-        height * width > MAX_PIXELS
-        or channels > MAX_CHANNELS
-        or height * width * channels > MAX_VALUES
-    ):
-        raise UserError(
-            f"{path}: {width}x{height} with {channels} channel(s) is past the limit of "
-            f"{MAX_PIXELS:,} pixels, {MAX_CHANNELS} channels or {MAX_VALUES:,} values"
-        )
-
-
-def _stack_error(path: str | Path, pages: int) -> UserError:
-    return UserError(f"{path}: is a stack of {pages} pages; save each page as a file of its own")
-
-
 def _read_picture(file: io.BufferedReader, path: str | Path) -> Raster:
     header = Image.open(file)
-    _check_size(path, header.height, header.width, len(header.getbands()))
+    check_size(path, header.height, header.width, len(header.getbands()))
     lossy = header.format in ("JPEG", "MPO")  # MPO: a phone's JPEG, with a preview attached
     if not lossy and getattr(header, "n_frames", 1) > 1:
-        raise _stack_error(path, getattr(header, "n_frames", 1))
+        raise stack_error(path, getattr(header, "n_frames", 1))
     tagged = "exif" in header.info  # Asking a PNG for tags that it lacks would decode it.
     orientation = header.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
 
@@ -139,44 +97,11 @@ def _read_picture(file: io.BufferedReader, path: str | Path) -> Raster:
     return Raster(pixels, palette, orientation, lossy)
 
 
-def _read_tiff(file: io.BufferedReader, path: str | Path) -> Raster:
-    import tifffile
-
-    with tifffile.TiffFile(file) as tiff:
-        series, page = tiff.series[0], tiff.pages.first
-        kept = [
-            (a, n) for a, n in zip(series.axes, series.shape, strict=True) if n > 1 or a in "YX"
-        ]
-        axes, shape = "".join(a for a, _ in kept), [n for _, n in kept]
-        if axes == "QYX" and shape[2] <= 16 < min(shape[:2]):
-            axes = "YXS"  # An H,W,C array that tifffile saved with no word on its axes
-        pages = sum(other.shape == series.shape for other in tiff.series)
-        if pages > 1 or axes not in ("YX", "YXS", "YXC", "SYX", "CYX"):
-            raise _stack_error(path, len(tiff.pages))
-        height, width = shape[axes.index("Y")], shape[axes.index("X")]
-        _check_size(path, height, width, series.size // (height * width))
-        if tifffile.PHOTOMETRIC(page.photometric).name in (
-            "PALETTE",
-            "MINISWHITE",
-            "SEPARATED",
-            "CIELAB",
-        ):
-            file.seek(0)
-            return _read_picture(file, path)
-        pixels = series.asarray().reshape(shape)
-        orientation = int(page.tags.valueof("Orientation", 1))
-    return Raster(np.moveaxis(pixels, 0, 2) if axes[0] in "SC" else pixels, None, orientation)
-
-
-def has_opaque_alpha(image: np.ndarray) -> bool:
+def has_opaque_alpha(image: np.ndarray, valid: np.ndarray | None = None) -> bool:
     if image.shape[2] not in (2, 4) or image.dtype.kind != "u":
         return False
-    return bool(image[..., -1].min() == np.iinfo(image.dtype).max)
-
-
-def check_finite(image: np.ndarray, name: str | Path) -> None:
-    if image.dtype.kind == "f" and not np.isfinite(image).all():
-        raise UserError(f"{name}: holds NaN or infinite pixels; fill them with a number")
+    white = np.iinfo(image.dtype).max
+    return bool(image[..., -1].min(initial=white, where=True if valid is None else valid) == white)
 
 
 def swap_red_and_blue(image: np.ndarray) -> np.ndarray:
@@ -184,7 +109,9 @@ def swap_red_and_blue(image: np.ndarray) -> np.ndarray:
     return image.take([2, 1, 0, *range(3, channels)], axis=2) if channels >= 3 else image
 
 
-def conform_image(image: np.ndarray, spec: ImageSpec, name: str | Path = "image") -> np.ndarray:
+def conform_image(
+    image: np.ndarray, spec: ImageSpec, name: str | Path = "image", valid: np.ndarray | None = None
+) -> np.ndarray:
     """H,W or H,W,C pixels in RGB order -> H,W,C as `spec` says, where the conversion is certain."""
     if image.ndim not in (2, 3) or not image.size:
         raise UserError(f"{name}: has shape {image.shape}, not height x width (x channels)")
@@ -197,15 +124,16 @@ def conform_image(image: np.ndarray, spec: ImageSpec, name: str | Path = "image"
             f"{name}: has {image.dtype} pixels where {spec.dtype} is needed, "
             "and the scale between the two is not known"
         )
-    check_finite(image, name)
 
     channels = image.shape[2]
     spare_alpha = channels in (2, 4) and spec.channels in (1, 3)
-    if spare_alpha and (spec.drop_alpha or has_opaque_alpha(image)):
+    if spare_alpha and (spec.drop_alpha or has_opaque_alpha(image, valid)):
         image = image[..., :-1]
     if (image.shape[2], spec.channels) == (1, 3):
         image = image.repeat(3, axis=2)
-    elif (image.shape[2], spec.channels) == (3, 1) and (image == image[..., :1]).all():
+    elif (image.shape[2], spec.channels) == (3, 1) and np.array_equal(
+        image[..., 1:], image[..., :2], True
+    ):
         image = image[..., :1]
     if image.shape[2] != spec.channels:
         raise UserError(f"{name}: has {channels} channel(s), not the {spec.channels} needed")

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from ..errors import UserError
 from .decision import Classes, Decision
-from .info import BACKGROUND, MAX_CLASSES, USUAL_VOID, VOID, LabelReading, plain_name
+from .label_reading import BACKGROUND, MAX_CLASSES, USUAL_VOID, VOID, LabelReading, plain_name
 from .problems import some
 
 _LARGEST_GAP = 24  # Between class ids; values further apart look like grey levels.

@@ -1,101 +1,12 @@
 """What a model must remember about its data."""
 
-import colorsys
-import functools
-import hashlib
-import unicodedata
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from .images import ImageSpec
-
-MAX_CLASSES = 4096
-VOID, UNKNOWN = -1, -2
-BACKGROUND = "background"
-USUAL_VOID = (255, 65535)
-
-Color = tuple[int, int, int]
-
-
-def pack_color(color: Any) -> int:
-    red, green, blue = color
-    return int(red) << 16 | int(green) << 8 | int(blue)
-
-
-def unpack_color(packed: int) -> Color:
-    return packed >> 16, packed >> 8 & 255, packed & 255
-
-
-def hex_color(packed: int) -> str:
-    return f"#{packed:06x}"
-
-
-def default_color(class_id: int) -> Color:
-    """Black for class 0, then hues that stay far apart."""
-    value = (1.0, 0.75)[class_id // 8 % 2] if class_id else 0.0
-    red, green, blue = colorsys.hsv_to_rgb((class_id - 1) * 0.381966 % 1, 0.85, value)
-    return round(red * 255), round(green * 255), round(blue * 255)
-
-
-def clean_label(label: object) -> str:
-    """A label as it looks, whatever spaces and accents the keyboard made."""
-    if not isinstance(label, str | int) or not str(label).strip():
-        raise ValueError("a label is empty")
-    return " ".join(unicodedata.normalize("NFC", str(label)).split())
-
-
-def plain_name(label: str) -> str:
-    """One spelling for the tools' `_background_`, `Background` and `background`."""
-    if label.strip("_ ").lower() == BACKGROUND:
-        return BACKGROUND
-    return clean_label(label) if label.strip() else label
-
-
-def name_key(label: str) -> int:
-    """A stable number for a label, so that names and mask values go through the same arrays."""
-    return int.from_bytes(hashlib.sha256(plain_name(label).encode()).digest()[:7], "big")
-
-
-@dataclass(frozen=True)
-class LabelReading:
-    """How what the label files hold becomes class ids."""
-
-    # What the table's keys are. index: mask values. color: packed RGB. names: shapes' labels.
-    # binary: 0 for the background and 1 for the foreground. folders: the folders' names.
-    kind: str = "index"
-    table: dict[Any, int] = field(default_factory=dict)  # -> class id, or VOID
-    other: int = UNKNOWN  # What every other key becomes
-    background: int = 0  # The class of an image that has no label file
-    threshold: int = 0  # binary and folders: the lowest value of the foreground
-    soft: bool = False  # binary and folders: values between the two ends are expected
-    named: bool = False  # The classes' names are the user's, not made up
-    legend: str = ""  # Digest of the declarations that this was decided from
-
-    @functools.cached_property
-    def _sorted_table(self) -> np.ndarray:
-        key = name_key if self.kind in ("names", "folders") else int
-        return (
-            np.array(sorted((key(k), v) for k, v in self.table.items()), np.int64).reshape(-1, 2).T
-        )
-
-    def classify(self, values: np.ndarray, colors: np.ndarray, folders: Any) -> np.ndarray:
-        """Class ids, VOID or UNKNOWN for N mask values, their colours and their folders' keys."""
-        keys = colors if self.kind == "color" else values
-        if self.threshold:
-            marked = values >= self.threshold
-            keys = (
-                np.where(marked, folders, name_key(BACKGROUND))
-                if self.kind == "folders"
-                else marked
-            )
-        known, ids = self._sorted_table
-        at = np.searchsorted(known, keys).clip(max=len(known) - 1)
-        found = np.where(known[at] == keys, ids[at], self.other)
-        if self.threshold and not self.soft:
-            found[(values != 0) & (values != self.threshold)] = UNKNOWN
-        return found
+from .label_reading import VOID, Color, LabelReading, unpack_color
 
 
 @dataclass(frozen=True)
@@ -111,6 +22,13 @@ class DataInfo:
     max_value: float  # Nominal white
     reading: LabelReading = field(default_factory=LabelReading)
     trained_on: list[str] = field(default_factory=list, compare=False)  # The data's folders
+    # What predicted masks hold for each class, so that they are valid labels. Empty: the class ids.
+    label_values: list[int] = field(default_factory=list)
+    exif: bool = True  # Turn images by their orientation tag
+    no_data: float | None = None  # Invalid in any image, as `Raster.as_image` takes it
+    pixel_size: float | None = None  # In metres, where the training files state it
+    # Of deep and float images: the lowest and highest value, and the dimmest image's mean and high
+    levels: list[float] | None = None
 
     @property
     def num_classes(self) -> int:
@@ -119,6 +37,27 @@ class DataInfo:
     @property
     def mask_dtype(self) -> np.dtype:
         return np.min_scalar_type(max(self.num_classes - 1, self.ignore_value))
+
+    @property
+    def mask_values(self) -> list[int]:
+        return self.label_values or list(range(self.num_classes))
+
+    @property
+    def mask_colors(self) -> list[Color]:
+        """The palette of predicted masks: where labels are colours, those, to be read back."""
+        own = {i: key for key, i in reversed(self.reading.table.items())}
+        if self.reading.kind != "color" or not self.label_values:
+            return self.class_colors
+        return [unpack_color(own[i]) if i in own else c for i, c in enumerate(self.class_colors)]
+
+    @property
+    def mask_no_data(self) -> int:
+        """What predicted masks hold for invalid pixels: the labels' own void, if they have one."""
+        taken, reading = set(self.mask_values), self.reading
+        void = [key for key, i in reading.table.items() if i == VOID and reading.kind == "index"]
+        candidates = [*void, *range(255, -1, -1), *range(65535, 255, -1)]
+        fitting = (v for v in candidates if 0 <= v <= 255 or max(taken) > 255 or len(taken) > 255)
+        return next(value for value in fitting if value not in taken and 0 <= value <= 65535)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain types only, which also survive JSON."""

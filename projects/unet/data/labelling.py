@@ -7,7 +7,8 @@ import numpy as np
 from ..errors import UserError
 from .cache import Arrays, Blob, Cache, Writer, cache_key
 from .images import ImageSpec, conform_image
-from .info import UNKNOWN, VOID, DataInfo, LabelReading, hex_color, name_key
+from .info import DataInfo
+from .label_reading import UNKNOWN, VOID, LabelReading, hex_color, name_key
 from .layouts import Sample
 from .masks import Kind
 from .parallel import map_on_all_cores

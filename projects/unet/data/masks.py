@@ -1,15 +1,15 @@
 """Labels as a file holds them, before anything is decided about their meaning."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Protocol
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from ..errors import UserError
-from .images import MAX_PIXELS, read_raster
-from .info import BACKGROUND, MAX_CLASSES, name_key
+from .images import read_raster
+from .label_reading import MAX_CLASSES, NO_DATA
+from .raster import Geo
 
 _MAX_VALUES = 2**16
 
@@ -34,6 +34,8 @@ class RawLabels:
     lengths: np.ndarray  # R runs: pixels
     lossy: bool = False
     names: list[str] = field(default_factory=list)
+    geo: Geo | None = None  # Where the file says that it lies
+    no_data: float | None = None  # The value that the file's own tag calls no-data
 
     def pixel_counts(self) -> tuple[np.ndarray, np.ndarray]:
         """V counts of all pixels, and of those in flat patches, which soft edges lack."""
@@ -53,6 +55,18 @@ class RawLabels:
             solid &= self.codes[neighbours.clip(max=len(ends) - 1)] == codes
         return pixels, np.bincount(codes, self.lengths[long] * solid, len(self.values))
 
+    def plane(self) -> np.ndarray:
+        """H,W indices into `values`."""
+        return np.repeat(self.codes, self.lengths).reshape(self.shape)
+
+    def only_where(self, valid: np.ndarray) -> "RawLabels":
+        """The same labels, with the value NO_DATA outside the H,W `valid` pixels."""
+        values, colors = np.append(self.values, NO_DATA), np.append(self.colors, 0)
+        own = np.int32(np.argmax(values == NO_DATA))
+        runs, lengths = runs_of(np.where(valid, self.plane(), own))
+        kept, codes = distinct_values(runs)
+        return replace(self, values=values[kept], colors=colors[kept], codes=codes, lengths=lengths)
+
 
 class Labels(Protocol):
     """One image's labels, in any format."""
@@ -65,7 +79,7 @@ class Labels(Protocol):
         ...
 
 
-def _runs(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def runs_of(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first pixel and the length of each run of an H,W plane."""
     flat = plane.ravel()
     edges = np.empty(flat.size + 1, bool)
@@ -75,7 +89,7 @@ def _runs(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return flat[at[:-1]], (at[1:] - at[:-1]).astype(np.int32)
 
 
-def _distinct(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct_values(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sorted distinct values, and each run's index into them."""
     if runs.dtype == np.uint8:
         present = np.bincount(runs) > 0
@@ -98,8 +112,8 @@ class MaskFile:
     path: str
 
     def read(self, height: int, width: int) -> RawLabels:
-        raster = read_raster(self.path)
-        pixels = raster.upright()
+        raster = read_raster(self.path).upright()
+        pixels = raster.pixels
         if pixels.shape[2] in (2, 4) and pixels.dtype.kind == "u":
             pixels = _without_alpha(pixels)
         kind = Kind.GREY if raster.palette is None else Kind.PALETTE
@@ -109,10 +123,10 @@ class MaskFile:
                 raise UserError(f"{self.path}: a mask must have one channel, or be 8-bit colour")
             kind, plane = Kind.COLOR, _pack(pixels)
 
-        runs, lengths = _runs(plane)
+        runs, lengths = runs_of(plane)
         if runs.dtype.kind == "f" and not (np.isfinite(runs) & (runs == runs.round())).all():
             raise UserError(f"{self.path}: holds fractions, where a mask holds whole numbers")
-        values, codes = _distinct(runs)
+        values, codes = distinct_values(runs)
         if len(values) > (MAX_CLASSES if kind == Kind.COLOR else _MAX_VALUES):
             raise UserError(
                 f"{self.path}: has {len(values):,} distinct values, past the limit of "
@@ -122,7 +136,17 @@ class MaskFile:
             colors = _pack(raster.palette[values])
         else:
             colors = values if kind == Kind.COLOR else values.clip(0, 255) * 0x010101
-        return RawLabels(kind, plane.shape, values, colors, codes, lengths, raster.lossy)
+        return RawLabels(
+            kind,
+            plane.shape,
+            values,
+            colors,
+            codes,
+            lengths,
+            raster.lossy,
+            geo=raster.geo,
+            no_data=raster.no_data,
+        )
 
 
 def _pack(colors: np.ndarray) -> np.ndarray:
@@ -139,29 +163,3 @@ class NoLabels:
     def read(self, height: int, width: int) -> RawLabels:
         zero, lengths = np.zeros(1, np.int64), np.array([height * width], np.int32)
         return RawLabels(Kind.EMPTY, (height, width), zero, zero, zero.astype(np.uint16), lengths)
-
-
-class Canvas:
-    """Shapes with named labels, each covering the earlier ones."""
-
-    def __init__(self, height: int, width: int) -> None:
-        if height * width > MAX_PIXELS:
-            raise ValueError(f"{width}x{height} is past the limit of {MAX_PIXELS:,} pixels")
-        self._image = Image.new("I", (width, height))
-        self._names = {BACKGROUND: 0}
-        self.draw = ImageDraw.Draw(self._image)
-
-    def ink(self, label: str) -> int:
-        return self._names.setdefault(label, len(self._names))
-
-    def paste(self, label: str, region: np.ndarray, x: int = 0, y: int = 0) -> None:
-        self._image.paste(self.ink(label), (x, y), Image.fromarray(region != 0))
-
-    def labels(self) -> RawLabels:
-        plane = np.asarray(self._image)
-        runs, lengths = _runs(plane)
-        inks, codes = _distinct(runs)
-        names = list(self._names)
-        values = np.array([name_key(names[ink]) for ink in inks], np.int64)
-        shape = plane.shape[0], plane.shape[1]
-        return RawLabels(Kind.NAMES, shape, values, values * 0, codes, lengths, names=names)

@@ -7,7 +7,8 @@ import numpy as np
 from .cache import Cache
 from .dataset import Dataset
 from .duplicates import similar_pairs
-from .info import DataInfo, LabelReading
+from .info import DataInfo
+from .label_reading import LabelReading
 from .labelling import Part, label_scan
 from .scan import Scan
 from .sources import Source

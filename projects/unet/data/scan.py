@@ -10,8 +10,8 @@ import numpy as np
 
 from ..errors import UserError
 from .cache import Arrays, Blob, Cache, Writer, cache_key
-from .images import check_finite, has_opaque_alpha, read_raster, swap_red_and_blue
-from .info import name_key
+from .images import has_opaque_alpha, read_raster, swap_red_and_blue
+from .label_reading import name_key
 from .layouts import Sample
 from .masks import RawLabels
 from .parallel import map_on_all_cores
@@ -27,6 +27,7 @@ FACTS = np.dtype(
         *[(name, "i4") for name in ("height", "width", "channels", "rows", "runs")],
         *[(name, "u1") for name in ("dtype", "kind", "lossy", "opaque", "turned")],
         ("brightest", "f8"),
+        ("mask_no_data", "f8"),  # The value that the mask's tag calls no-data, or NaN
         ("image_sum", "u4"),  # Checksums: of the grid, and of the mask's outlines
         ("mask_sum", "u4"),
         *[(name, "i8") for name in ("image_at", "codes_at", "lengths_at")],
@@ -46,11 +47,10 @@ class Decoding:
     def image(self, path: str) -> tuple[np.ndarray, int]:
         """H,W,C pixels, and the EXIF orientation that was applied."""
         raster = read_raster(path)
-        if not self.exif:
-            raster.orientation = 1
-        image = raster.image()
-        check_finite(image, path)
-        return swap_red_and_blue(image) if self.bgr else image, raster.orientation
+        image = raster.as_image(self.exif).pixels
+        return swap_red_and_blue(
+            image
+        ) if self.bgr else image, raster.orientation if self.exif else 1
 
 
 def read_labels(sample: Sample, height: int, width: int, orientation: int = 1) -> RawLabels:
@@ -171,6 +171,7 @@ def _measure(index: int, sample: Sample, decoding: Decoding, writer: Writer) -> 
         *(DTYPES.index(image.dtype.type.__name__), raw.kind, raw.lossy, opaque),
         orientation in range(2, 9),
         255 if image.dtype == np.uint8 else image[..., : channels - opaque].max(),
+        np.nan if raw.no_data is None else raw.no_data,
         *(zlib.crc32(grid.data), zlib.crc32(raw.lengths.data)),
         writer.write(image, later=height * width),
         *(writer.write(raw.codes), writer.write(raw.lengths)),

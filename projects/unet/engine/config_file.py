@@ -14,27 +14,17 @@ from ..checkpoint import (
     apply_overrides,
     default_config,
     merge_values,
-    require_buildable,
     write_atomically,
 )
 from ..errors import UserError
 from ..hardware import best_device, unused_gpu_notice
 from ..inference import test_size
 from ..shipped import shipped_folder
+from .config_check import check_config
 
 logger = logging.getLogger(__name__)
 
 _HEADER = "# Written by detectron2-unet: every setting of the run in this folder.\n"
-_AT_LEAST = {
-    "MAX_ITER": 1,
-    "IMS_PER_BATCH": 1,
-    "CHECKPOINTS_KEPT": 1,
-    "BASE_LR": 0,
-    "MOMENTUM": 0,
-    "WEIGHT_DECAY": 0,
-    "EMA_DECAY": 0,
-    "ENCODER_LR_FACTOR": 0,
-}
 
 
 def load_config(file: str | Path = "", opts: Sequence[Any] = ()) -> CfgNode:
@@ -70,20 +60,6 @@ def prepare_config(cfg: CfgNode) -> CfgNode:
     cfg = cfg.clone()
     cfg.defrost()
     return cfg
-
-
-def check_config(cfg: CfgNode) -> None:
-    """Refuse what would otherwise fail late, or be ignored."""
-    require_buildable(cfg)
-    for key, least in _AT_LEAST.items():
-        if cfg.SOLVER[key] < least:
-            raise UserError(f"SOLVER.{key} must be at least {least}, not {cfg.SOLVER[key]}.")
-    if cfg.SOLVER.EMA_DECAY >= 1:
-        raise UserError(f"SOLVER.EMA_DECAY must be below 1, not {cfg.SOLVER.EMA_DECAY}.")
-    if cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE not in ("value", "norm", "full_model"):
-        raise UserError("SOLVER.CLIP_GRADIENTS.CLIP_TYPE must be value, norm or full_model.")
-    if cfg.TEST.PRECISE_BN.ENABLED:
-        raise UserError("TEST.PRECISE_BN is not supported.")
 
 
 def write_run_config(cfg: CfgNode, folder: RunFolder) -> None:

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from ..data import DataInfo
-from ..data.images import Raster, reading
+from ..data.images import reading
+from ..data.raster import Raster
 from .background import map_ahead
 from .drawing import palette
 from .transfer import as_tensor
@@ -64,7 +65,7 @@ class TiffSource:
                 shape = planes, min(rows, self.height - top), self.width, samples
                 block = np.empty(shape, self._page.dtype)
                 fill(file.fileno(), top, block)
-                return Raster(np.moveaxis(block, 0, 2).reshape(*shape[1:3], -1)).image()
+                return Raster(np.moveaxis(block, 0, 2).reshape(*shape[1:3], -1)).as_image().pixels
 
             with closing(map_ahead(read, range(0, self.height, rows), lambda: ahead)) as blocks:
                 yield from (block.result() for block in blocks)

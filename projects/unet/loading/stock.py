@@ -13,8 +13,9 @@ from detectron2.data import transforms as T
 
 from ..augment import Draws, Recipe
 from ..data import DataInfo, Dataset
+from ..data.model_input import mean_pixel
 from .resizing import resize_image, resize_mask
-from .windows import Cutter, mean_pixel
+from .windows import Cutter
 
 logger = logging.getLogger(__name__)
 

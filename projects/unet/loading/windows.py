@@ -6,6 +6,7 @@ import numpy as np
 
 from ..augment import Draws, Recipe, place, plan_layout
 from ..data import DataInfo
+from ..data.model_input import mean_pixel
 from .resizing import shrink
 
 
@@ -47,8 +48,3 @@ class Cutter:
             part = np.s_[source[0] : source[2], source[1] : source[3]]
             into = np.s_[top:bottom, left:right]
             pixels[into], labels[into] = shrink(image[part], mask[part], height, width)
-
-
-def mean_pixel(info: DataInfo, dtype: np.dtype) -> np.ndarray:
-    """The C values that stand for "no image here"."""
-    return np.array(info.mean if dtype.kind == "f" else np.rint(info.mean), dtype)

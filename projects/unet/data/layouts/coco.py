@@ -10,8 +10,9 @@ import numpy as np
 from ...errors import UserError
 from ..description import Description, read_text
 from ..images import is_image, reading
-from ..info import clean_label
-from ..masks import Canvas, RawLabels
+from ..label_reading import clean_label
+from ..masks import RawLabels
+from .canvas import Canvas
 from .listing import Listing, below, new_sample, read_place, split_name, stem_of
 from .lists import Finder
 

@@ -13,8 +13,9 @@ from PIL import Image
 from ...errors import UserError
 from ..description import Description, read_text
 from ..images import is_image, reading
-from ..info import clean_label
-from ..masks import Canvas, RawLabels
+from ..label_reading import clean_label
+from ..masks import RawLabels
+from .canvas import Canvas
 from .legends import read_legend
 from .listing import MASK, Listing, below, place_of
 from .pairing import pair

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import UserError
 from ..description import Description, Legend, parse_color, read_text
-from ..info import BACKGROUND
+from ..label_reading import BACKGROUND
 
 IGNORE_LABEL = "__ignore__"
 _ONE_IMAGES_NAMES = "label_names.txt"  # LabelMe's export of a single image

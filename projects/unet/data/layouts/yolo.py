@@ -8,7 +8,8 @@ import numpy as np
 from ...errors import UserError
 from ..description import Description, Legend, as_list, read_text, read_yaml
 from ..images import is_image
-from ..masks import Canvas, RawLabels
+from ..masks import RawLabels
+from .canvas import Canvas
 from .coco import fill_polygon
 from .legends import read_legend
 from .listing import IMAGE, MASK, ROLES, Listing, below, place_of, stem_of

@@ -1,0 +1,98 @@
+"""Classes' names and colours, and how stored labels become class ids."""
+
+import colorsys
+import functools
+import hashlib
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+MAX_CLASSES = 4096
+VOID, UNKNOWN = -1, -2
+NO_DATA = 2**62  # Among a mask's values: its pixels that are not valid, which are always void
+BACKGROUND = "background"
+USUAL_VOID = (255, 65535)
+
+Color = tuple[int, int, int]
+
+
+def pack_color(color: Any) -> int:
+    red, green, blue = color
+    return int(red) << 16 | int(green) << 8 | int(blue)
+
+
+def unpack_color(packed: int) -> Color:
+    return packed >> 16, packed >> 8 & 255, packed & 255
+
+
+def hex_color(packed: int) -> str:
+    return f"#{packed:06x}"
+
+
+def default_color(class_id: int) -> Color:
+    """Black for class 0, then hues that stay far apart."""
+    value = (1.0, 0.75)[class_id // 8 % 2] if class_id else 0.0
+    red, green, blue = colorsys.hsv_to_rgb((class_id - 1) * 0.381966 % 1, 0.85, value)
+    return round(red * 255), round(green * 255), round(blue * 255)
+
+
+def clean_label(label: object) -> str:
+    """A label as it looks, whatever spaces and accents the keyboard made."""
+    if not isinstance(label, str | int) or not str(label).strip():
+        raise ValueError("a label is empty")
+    return " ".join(unicodedata.normalize("NFC", str(label)).split())
+
+
+def plain_name(label: str) -> str:
+    """One spelling for the tools' `_background_`, `Background` and `background`."""
+    if label.strip("_ ").lower() == BACKGROUND:
+        return BACKGROUND
+    return clean_label(label) if label.strip() else label
+
+
+def name_key(label: str) -> int:
+    """A stable number for a label, so that names and mask values go through the same arrays."""
+    return int.from_bytes(hashlib.sha256(plain_name(label).encode()).digest()[:7], "big")
+
+
+@dataclass(frozen=True)
+class LabelReading:
+    """How what the label files hold becomes class ids."""
+
+    # What the table's keys are. index: mask values. color: packed RGB. names: shapes' labels.
+    # binary: 0 for the background and 1 for the foreground. folders: the folders' names.
+    kind: str = "index"
+    table: dict[Any, int] = field(default_factory=dict)  # -> class id, or VOID
+    other: int = UNKNOWN  # What every other key becomes
+    background: int = 0  # The class of an image that has no label file
+    threshold: int = 0  # binary and folders: the lowest value of the foreground
+    soft: bool = False  # binary and folders: values between the two ends are expected
+    named: bool = False  # The classes' names are the user's, not made up
+    legend: str = ""  # Digest of the declarations that this was decided from
+
+    @functools.cached_property
+    def _sorted_table(self) -> np.ndarray:
+        key = name_key if self.kind in ("names", "folders") else int
+        return (
+            np.array(sorted((key(k), v) for k, v in self.table.items()), np.int64).reshape(-1, 2).T
+        )
+
+    def classify(self, values: np.ndarray, colors: np.ndarray, folders: Any) -> np.ndarray:
+        """Class ids, VOID or UNKNOWN for N mask values, their colours and their folders' keys."""
+        keys = colors if self.kind == "color" else values
+        if self.threshold:
+            marked = values >= self.threshold
+            keys = (
+                np.where(marked, folders, name_key(BACKGROUND))
+                if self.kind == "folders"
+                else marked
+            )
+        known, ids = self._sorted_table
+        at = np.searchsorted(known, keys).clip(max=len(known) - 1)
+        found = np.where(known[at] == keys, ids[at], self.other)
+        if self.threshold and not self.soft:
+            found[(values != 0) & (values != self.threshold)] = UNKNOWN
+        found[values == NO_DATA] = VOID
+        return found
