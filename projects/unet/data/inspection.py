@@ -20,8 +20,8 @@ from .dataset import Dataset
 from .decision import Decision
 from .encoding import decide
 from .info import DataInfo
-from .labelling import classify_rows, report_unknown
 from .leakage import drop_leaks
+from .mask_values import classify_rows, report_unknown
 from .members import Members, Split, assemble
 from .pixels import choose_spec, measure, report_misfits
 from .problems import Problems, some

@@ -96,3 +96,8 @@ class LabelReading:
             found[(values != 0) & (values != self.threshold)] = UNKNOWN
         found[values == NO_DATA] = VOID
         return found
+
+
+def label_values(reading: LabelReading, num_classes: int) -> list[int]:
+    """What a mask holds for each class, so that it reads back among the data's own masks."""
+    return list(range(num_classes))

@@ -1,4 +1,4 @@
-"""Applies a reading to a scanned split: its class counts, unknown values and cached masks."""
+"""Applies a reading to a scanned split: its cached masks, and where each class lies."""
 
 from dataclasses import dataclass
 
@@ -8,54 +8,13 @@ from ..errors import UserError
 from .cache import Arrays, Blob, Cache, Writer, cache_key
 from .images import ImageSpec, conform_image
 from .info import DataInfo
-from .label_reading import UNKNOWN, VOID, LabelReading, hex_color, name_key
+from .label_reading import UNKNOWN, VOID, LabelReading, name_key
 from .layouts import Sample
 from .masks import Kind
 from .parallel import map_on_all_cores
-from .problems import Problems, some
 from .scan import Decoding, Scan, read_labels, stored_image
 
 _ANCHORS = 8  # For each class of an image; fewer in a large split
-
-
-def classify_rows(scan: Scan, reading: LabelReading) -> np.ndarray:
-    """A class id, VOID or UNKNOWN for each distinct value of each mask."""
-    folders = scan.per_row(scan.folder_keys()) if reading.kind == "folders" else 0
-    ids = reading.classify(scan.arrays["values"], scan.arrays["colors"], folders)
-    ids[scan.per_row(scan.facts["kind"] == Kind.EMPTY)] = reading.background
-    return ids
-
-
-def report_unknown(scan: Scan, reading: LabelReading, ids: np.ndarray, problems: Problems) -> None:
-    """Name every file with a value that the reading does not cover, or would lose."""
-    owners, values = scan.owners, scan.arrays["values"]
-    labels = {name_key(str(name)): f"`{name}`" for name in scan.arrays["names"]}
-    unknown: dict[int, list[object]] = {}
-    for row in np.flatnonzero(ids == UNKNOWN).tolist():
-        shown: object = labels.get(values[row], values[row])
-        if reading.kind == "color":
-            shown = hex_color(scan.arrays["colors"][row])
-        elif reading.kind == "folders" and values[row] >= reading.threshold:
-            shown = f"{values[row]} in the folder `{scan.samples[owners[row]].folder}`"
-        unknown.setdefault(owners[row], []).append(shown)
-    what = {"color": "colour", "names": "label"}.get(reading.kind, "value")
-    for owner, found in unknown.items():
-        problems.errors.append(
-            f"{scan.samples[owner].labels.path}: {what} {some(found)} belongs to no class; "
-            "correct it, or declare it under `classes:` or `void:` in the description"
-        )
-    if reading.soft and len(values):
-        brightest = np.maximum.reduceat(values, np.flatnonzero(np.diff(owners, prepend=-1)))
-        for owner in np.flatnonzero((brightest > 0) & (brightest < reading.threshold)).tolist():
-            path, value = scan.samples[owner].labels.path, brightest[owner]
-            report = (
-                problems.errors
-                if value < 16 and not scan.facts["lossy"][owner]
-                else problems.warnings
-            )
-            report.append(
-                f"{path}: its marks reach only {value}, so thresholding at half erases them"
-            )
 
 
 @dataclass
