@@ -22,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     from unet.errors import UserError
+    from unet.hardware import limit_threads
 
+    limit_threads()
     command = importlib.import_module(f"unet.cli.{args.command}")
     try:
         return command.run(args)

@@ -2,7 +2,6 @@
 
 import gc
 import multiprocessing
-import os
 import signal
 import sys
 from collections.abc import Callable, Generator
@@ -15,16 +14,12 @@ import cv2
 from tqdm import tqdm
 
 from ..errors import UserError
-from ..hardware import keep_freed_memory
+from ..hardware import core_count, keep_freed_memory
 
 T = TypeVar("T")
 Done = tuple[range, list[Any]]  # Indices, and their results
 _WORTH_A_PROCESS = 128  # Items a core
 _SPARE_WORKERS = 2  # They keep the cores busy while others wait to read or write.
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_on_all_cores(

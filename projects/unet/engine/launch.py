@@ -21,6 +21,7 @@ from torch import distributed as dist
 from torch import multiprocessing
 
 from ..errors import UserError
+from ..hardware import limit_threads
 from .signals import handling_stops
 
 _STOP_STATUSES = (128 + signal.SIGINT, 128 + signal.SIGTERM)
@@ -129,7 +130,7 @@ def _work(
     args: tuple[Any, ...],
     errors: SimpleQueue,
 ) -> None:
-    torch.set_num_threads(max(torch.get_num_threads() // group.local_size, 1))
+    limit_threads(group.local_size)
     try:
         _run_in_group(local_rank, group, main, args)
     except (UserError, OSError) as error:
