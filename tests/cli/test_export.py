@@ -76,8 +76,9 @@ def test_the_documented_example_runs(folder, tmp_path, monkeypatch):
             ["INPUT.LETTERBOX", (32, 32), "TEST.AUG.ENABLED", True, "TEST.AUG.SCALES", (0.75, 1)],
             make_info(5, "float32"),
         ),
+        (["INPUT.SCALE_FACTOR", 0.6667], make_info()),
     ],
-    ids=["resize, BGR", "letterbox, 16 bits, DeepLab", "augmentation, float"],
+    ids=["resize, BGR", "letterbox, 16 bits, DeepLab", "augmentation, float", "factor"],
 )
 def test_probabilities_are_the_predictors(opts, info, tmp_path):
     weights = save_trained(tmp_path / "m.pth", opts, info)

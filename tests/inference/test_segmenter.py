@@ -6,7 +6,7 @@ from inference_helpers import make_image, make_info, make_trained, stock_probabi
 from torch.profiler import profile
 
 from unet.errors import UserError
-from unet.inference import Segmenter, segmenter
+from unet.inference import Segmenter, segmenter, tiled_network
 from unet.inference.transfer import as_tensor, download, upload
 
 
@@ -30,7 +30,7 @@ def count_calls(monkeypatch):
         sizes.append(tiles[..., 0].numel())
         return upload(tiles, device)
 
-    monkeypatch.setattr(segmenter, "upload", counting)
+    monkeypatch.setattr(tiled_network, "upload", counting)
     return sizes
 
 

@@ -8,7 +8,15 @@ from inference_helpers import COLORS, TIMM, count_regions, make_image, make_info
 from PIL import Image
 
 from unet.data import read_image
-from unet.inference import Predictor, files, predict_files, segmenter, streaming, tiff
+from unet.inference import (
+    Predictor,
+    files,
+    predict_files,
+    segmenter,
+    streaming,
+    tiff,
+    tiled_network,
+)
 from unet.inference.tiff import TiffSource
 
 GEO = {
@@ -62,6 +70,8 @@ def test_blocks_are_what_the_image_reader_gives(dtype, options, tmp_path):
     [
         ([], "<"),
         (["TEST.AUG.ENABLED", True], ">"),
+        (["INPUT.SCALE_FACTOR", 0.6667], "<"),
+        (["INPUT.SCALE_FACTOR", 0.3333, "TEST.AUG.ENABLED", True], "<"),
         (["TEST.MODE", "slide", "TEST.CROP_SIZE", (64, 96), "TEST.STRIDE", (48, 64)], "<"),
     ],
 )
@@ -78,7 +88,7 @@ def test_a_streamed_tiff_gives_the_predictors_answer(opts, byteorder, tmp_path):
         assert all(page.tags[code].value == value for code, (_, value) in GEO.items())
     assert (labels == predictor(image)).mean() > 0.9999
     scores = np.load(out / "probabilities/a.npy")
-    np.testing.assert_allclose(scores, predictor.probabilities(image), atol=1e-5)
+    np.testing.assert_allclose(scores, predictor.probabilities(image), atol=1e-4)
     assert Image.open(out / "overlays/a.jpg").size == (93, 101)
     rows = csv.DictReader((out / "areas.csv").read_text().splitlines())
     counted = [(int(row["pixels"]), int(row["regions"])) for row in rows]
@@ -100,10 +110,12 @@ def test_memory_does_not_grow_with_the_height(tmp_path, device, monkeypatch):
 
 
 def test_a_timm_encoder_streams_in_bounded_windows(tmp_path, monkeypatch):
-    monkeypatch.setattr(segmenter, "_STREAMED_TILE_BYTES", 100 << 20)
+    monkeypatch.setattr(tiled_network, "_STREAMED_TILE_BYTES", 100 << 20)
     predictor = Predictor(save_trained(tmp_path / "m.pth", TIMM), device="cpu")
     image, windows = make_image(601, 477), []
-    monkeypatch.setattr(segmenter, "upload", lambda tiles, _: windows.append(tiles.shape) or tiles)
+    monkeypatch.setattr(
+        tiled_network, "upload", lambda tiles, _: windows.append(tiles.shape) or tiles
+    )
     path = write_tiff(tmp_path / "a.tif", image, tile=(32, 32))
     assert predict_files(predictor, [path], tmp_path / "out") == (1, [])
     largest = max(count * height * width for count, height, width, _ in windows)

@@ -18,9 +18,8 @@ from ..checkpoint import load_trained, write_atomically
 from ..data import DataInfo, conform_image
 from ..errors import UserError
 from ..modeling import dense_logits, fold_batch_norm
-from .framing import Framing
 from .scores import average_logits
-from .segmenter import Segmenter
+from .segmenter import Segmenter, View
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ class _Deployed(nn.Module):
     def __init__(self, model: nn.Module, segmenter: Segmenter) -> None:
         super().__init__()
         self.model = fold_batch_norm(model)
-        self.spec, self.views, self.flip = segmenter.info.image, segmenter.views, segmenter.flip
+        self.spec, self.views, self.flip = segmenter.info.image, segmenter.views(), segmenter.flip
         self.label_dtype = segmenter.label_dtype
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,7 +50,7 @@ class _Deployed(nn.Module):
             scores = probabilities = torch.stack(logits).softmax(2).mean(0)
         return scores.argmax(1).to(self.label_dtype), probabilities
 
-    def _view_logits(self, images: Tensor, view: Framing) -> Tensor:
+    def _view_logits(self, images: Tensor, view: View) -> Tensor:
         framed = images if view.is_identity else view.enter(images)
         logits = dense_logits(self.model, framed)
         if self.flip:

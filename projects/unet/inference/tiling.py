@@ -65,11 +65,15 @@ class ExactTiler:
 
     def bands(self, function: DenseFunction, image: Rows) -> Iterator[Tensor]:
         """H,W,C image -> ...,h,W bands."""
-        rows, columns = _cheapest_grid(self, *image.shape[:2])
+        rows, columns = self.grid(*image.shape[:2])
         for row in rows:
             strip = image[row.window]
             cores = [function(strip[None, :, c.window])[0, ..., row.core, c.core] for c in columns]
             yield cores[0] if len(cores) == 1 else torch.cat(cores, dim=-1)
+
+    def grid(self, height: int, width: int) -> tuple[list[Span], list[Span]]:
+        """The rows and columns of tiles."""
+        return _cheapest_grid(self, height, width)
 
     def spans(self, length: int, count: int) -> list[Span]:
         """Cut an axis into about `count` tiles."""

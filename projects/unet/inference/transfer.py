@@ -8,9 +8,10 @@ import functools
 import warnings
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
+
+from ..hardware import available_memory
 
 _CHUNK_BYTES = 4 << 20
 
@@ -47,7 +48,7 @@ def download(values: Tensor) -> np.ndarray:
 def free_memory(device: torch.device) -> int:
     """Bytes that tensors on the device could take now."""
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        return available_memory()
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
 
