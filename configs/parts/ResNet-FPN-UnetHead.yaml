@@ -1,8 +1,6 @@
-# The UNet's head and losses over a stock backbone, from scratch, for 8-bit RGB images.
+# The UNet's head and losses over a stock backbone, from scratch.
 _BASE_: ../UNet-DS8-Semantic.yaml
 MODEL:
-  PIXEL_MEAN: [123.675, 116.28, 103.53]
-  PIXEL_STD: [58.395, 57.12, 57.375]
   BACKBONE:
     NAME: build_resnet_fpn_backbone
   RESNETS:

@@ -51,6 +51,8 @@ class UnetBackbone(Backbone):
 
         self.standardize = Standardize(in_channels)
         self.encoder = TimmEncoder(encoder, in_channels, depth, pretrained) if encoder else None
+        if self.encoder and norm == "SyncBN":
+            self.encoder.synchronize_batch_norm()
         own = list(channels[: self.encoder.first_level] if self.encoder else channels)
         skips = own + (self.encoder.widths if self.encoder else [])
         if self.encoder and finest_level >= len(own):

@@ -14,8 +14,17 @@ from ..errors import UserError
 class SyncBatchNorm(NaiveSyncBatchNorm):
     """BatchNorm over all ranks. Unlike PyTorch's, it also runs on CPUs."""
 
+    _stats_mode = ""  # For a layer that was built as plain BatchNorm
+
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.to(self.weight.dtype)).to(x.dtype)
+
+
+class SyncBatchNormAct(SyncBatchNorm):
+    """Stands for timm's BatchNormAct2d."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(self.drop(super().forward(x)))
 
 
 _NORMS: dict[str, Callable[[int], nn.Module | None]] = {
