@@ -1,5 +1,7 @@
 import copy
 import functools
+import gc
+import weakref
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from torch.nn.utils import parameters_to_vector
 
 from unet.engine.step import TrainStep
 from unet.engine.step_path import StepPath, choose_path
-from unet.modeling import cpu_norm, tuned
+from unet.modeling import InferenceNetwork, cpu_norm, tuned
 
 FOLDED = {"channels_last": True, "padded_widths": True, "folding": True}
 # With the usual epsilon, Adam blows the rounding of a zero gradient up to a full step.
@@ -182,6 +184,55 @@ def test_replayed_steps_follow_eager_steps_and_the_rate(optimizer, path, toleran
     assert relative_error(*changes) < tolerance
     assert relative_error(*statistics) < tolerance
     assert losses[0] == pytest.approx(losses[1], rel=tolerance / 10)
+
+
+def test_an_overflow_in_the_first_step_leaves_no_momentum(device):
+    model = make_model(device=device)
+    sgd = functools.partial(torch.optim.SGD, momentum=0.9)
+    step = make_step(model, 0.1, sgd, path=StepPath(torch.float16))
+    step.load_state_dict({"scaler": step.state_dict()["scaler"] | {"scale": 1e38}})
+    before = parameters_to_vector(model.parameters()).detach()
+    torch.use_deterministic_algorithms(True, warn_only=True)  # Uninitialised memory then is NaN.
+    feed(step, height=8, width=8)
+    step.load_state_dict({"scaler": step.state_dict()["scaler"] | {"scale": 1.0}})
+    feed(step, height=8, width=8)
+    after = parameters_to_vector(model.parameters())
+    torch.testing.assert_close(after, before - 0.1 * gradients(model))
+
+
+def test_a_step_is_freed_without_the_collector(device):
+    step = make_step(make_model(device=device), ema_decay=0.5)
+    gc.disable()
+    try:
+        for iteration in range(5):
+            feed(step, iteration)
+        alive = weakref.ref(step)
+        del step
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_an_encoders_stochastic_depth_depends_on_the_iteration_alone():
+    model = make_model(backbone={"ENCODER": "test_resnet"})
+    model.backbone.encoder.net.act1 = nn.Dropout()
+    step, losses = make_step(model), []
+    for _ in range(2):
+        feed(step, 5)
+        losses.append(step.read()["total_loss"])
+    assert losses[0] == losses[1]
+
+
+@pytest.mark.gpu
+def test_the_last_gpu_trains_and_predicts_while_the_first_is_current():
+    device = torch.device("cuda", torch.cuda.device_count() - 1)
+    step = make_step(make_model(device=device), 0.1)
+    for iteration in range(6):
+        feed(step, iteration)
+    assert step.read()["total_loss"] > 0
+    pixels = make_batch(device=device)[0].permute(0, 2, 3, 1)
+    assert InferenceNetwork(step.model)(pixels).isfinite().all()
+    assert torch.cuda.current_device() == 0
 
 
 @pytest.mark.gpu

@@ -57,3 +57,21 @@ def test_folding_leaves_no_batch_norm_and_does_not_touch_the_model():
     assert not any(isinstance(layer, nn.BatchNorm2d) for layer in folded.modules())
     assert not folded.sem_seg_head.aux
     assert model.training and model.sem_seg_head.aux and model.backbone.down[0].conv1.norm
+
+
+def test_prediction_is_not_autotuned_and_training_still_is(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    model, seen = make_model(), []
+    model.backbone.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.benchmark))
+    InferenceNetwork(model)(torch.zeros(1, 8, 8, 3))
+    assert seen == [False]
+    assert torch.backends.cudnn.benchmark
+
+
+def test_rocm_calls_no_cudnn_operator(monkeypatch):
+    model = make_model().eval()
+    network, images = InferenceNetwork(model), make_batch()[0]
+    monkeypatch.setattr(torch.version, "hip", "6.4")
+    monkeypatch.setattr(torch.backends.cudnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    assert relative_error(network(images.permute(0, 2, 3, 1)), dense_logits(model, images)) < 0.05

@@ -7,17 +7,20 @@ import torch
 from torch import Tensor
 
 Batch = dict[str, Tensor]
+Step = Callable[[Batch], None]
 _WARM_UP_STEPS = 3
 _STEPS_AHEAD = 3
 
 
 class GpuRunner:
-    """Calls `step` on host batches of fixed shapes. The upload overlaps the step before."""
+    """Calls `step` on host batches of fixed shapes, on the current GPU.
 
-    def __init__(
-        self, step: Callable[[Batch], None], optimizer: torch.optim.Optimizer, capture: bool
-    ) -> None:
-        self._step, self._optimizer, self._capture = step, optimizer, capture
+    The upload overlaps the step before. `step` is not kept: its owner would be in a cycle, and the
+    collector might then free this graph while another is being captured.
+    """
+
+    def __init__(self, optimizer: torch.optim.Optimizer, capture: bool) -> None:
+        self._optimizer, self._capture = optimizer, capture
         self._upload_stream, self._capture_stream = torch.cuda.Stream(), torch.cuda.Stream()
         self._in_flight: collections.deque[torch.cuda.Event] = collections.deque()
         self._calls = 0
@@ -25,7 +28,7 @@ class GpuRunner:
         self._rates = [torch.zeros((), device="cuda") for _ in optimizer.param_groups]
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self, host_batch: Batch) -> None:
+    def __call__(self, step: Step, host_batch: Batch) -> None:
         main = torch.cuda.current_stream()
         with torch.cuda.stream(self._upload_stream):
             batch = {key: value.cuda(non_blocking=True) for key, value in host_batch.items()}
@@ -34,15 +37,15 @@ class GpuRunner:
             value.record_stream(main)
 
         if not self._capture:
-            self._step(batch)
+            step(batch)
         elif self._calls < _WARM_UP_STEPS:
             # Real steps, which also compile, pick kernels and make the optimizer's state.
             self._capture_stream.wait_stream(main)
             with torch.cuda.stream(self._capture_stream):
-                self._step(batch)
+                step(batch)
             main.wait_stream(self._capture_stream)
         else:
-            self._replay(batch)
+            self._replay(step, batch)
         self._calls += 1
 
         self._upload_stream.synchronize()  # The loader may now reuse its buffers.
@@ -50,17 +53,17 @@ class GpuRunner:
         if len(self._in_flight) > _STEPS_AHEAD:
             self._in_flight.popleft().synchronize()
 
-    def _replay(self, batch: Batch) -> None:
+    def _replay(self, step: Step, batch: Batch) -> None:
         if self._graph is None:
             self._inputs = {key: torch.empty_like(value) for key, value in batch.items()}
-            self._graph = self._record()
+            self._graph = self._record(step)
         for key, value in batch.items():
             self._inputs[key].copy_(value)
         for rate, group in zip(self._rates, self._optimizer.param_groups, strict=True):
             rate.fill_(group["lr"])
         self._graph.replay()
 
-    def _record(self) -> torch.cuda.CUDAGraph:
+    def _record(self, step: Step) -> torch.cuda.CUDAGraph:
         groups = self._optimizer.param_groups
         # The graph would keep a float rate for good; a tensor it reads at each replay.
         self._optimizer.param_groups = [
@@ -74,7 +77,7 @@ class GpuRunner:
             with torch.cuda.graph(
                 graph, stream=self._capture_stream, capture_error_mode="thread_local"
             ):
-                self._step(self._inputs)
+                step(self._inputs)
         finally:
             self._optimizer.param_groups = groups
         return graph

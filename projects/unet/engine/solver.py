@@ -38,6 +38,7 @@ def build_step(
         iterations=solver.MAX_ITER,
         eager=solver.EAGER,
         deterministic=solver.DETERMINISTIC,
+        autotune=cfg.CUDNN_BENCHMARK,
         ema_decay=solver.EMA_DECAY,
         clip=(clip.CLIP_TYPE, clip.CLIP_VALUE, clip.NORM_TYPE) if clip.ENABLED else None,
     )

@@ -1,7 +1,6 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..hardware import keep_freed_memory
 from ..modeling import mean_iou
+from ..modeling.encoder import TimmEncoder
 from ..modeling.segmentor import is_unet
 from ..modeling.tuned import tuned_for_training
 from .agreement import agree
@@ -30,6 +30,7 @@ class TrainStep:
         augment: turns the project's loader's batch into images and targets, on the device.
         iterations: the length of the whole run, which decides whether compiling pays.
         clip: "value", "norm" (each parameter's) or "full_model"; the limit; the norm's order.
+        autotune: have cuDNN time its kernels even if the batches vary in shape.
         path: overrides the choice of how to run.
     """
 
@@ -42,6 +43,7 @@ class TrainStep:
         iterations: int,
         eager: bool = False,
         deterministic: bool = False,
+        autotune: bool = False,
         ema_decay: float = 0.0,
         clip: tuple[str, float, float] | None = None,
         path: StepPath | None = None,
@@ -55,7 +57,8 @@ class TrainStep:
         dtype = (self.path or self._choose_path()).dtype
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self._seed = torch.initial_seed()
-        self._run: Callable[[Any], None] | None = None
+        self._autotune, self._prepared = autotune, False
+        self._runner: GpuRunner | None = None
         self._sums: dict[str, Tensor] = {}
         self._confusion: Tensor | None = None
         self._steps_summed = 0
@@ -67,11 +70,17 @@ class TrainStep:
         return f"Training on {name}: {self.path}"
 
     def __call__(self, batch: Batch | list[dict[str, Any]], iteration: int) -> None:
-        if self._run is None:
-            self._run = self._prepare(batch)
-        if not is_unet(self.model):  # Dropout and PointRend draw from PyTorch's generator.
-            torch.manual_seed(hash((self._seed, iteration)))
-        self._run(batch)
+        # Streams, graphs and autocast belong to the current GPU.
+        with torch.cuda.device(self.device if self.device.type == "cuda" else -1):
+            if not self._prepared:
+                self._prepare(batch)
+            # Dropout, stochastic depth and PointRend draw from PyTorch's generator.
+            if not is_unet(self.model) or _encoder(self.model):
+                torch.manual_seed(hash((self._seed, iteration)))
+            if self._runner and isinstance(batch, dict):
+                self._runner(self._step, batch)
+            else:
+                self._step(batch)
         self._steps_summed += 1
         if self._average:
             self._average.update(iteration)
@@ -84,7 +93,7 @@ class TrainStep:
     def _on_device(self, batch: Batch) -> Batch:
         return {key: value.to(self.device) for key, value in batch.items()}
 
-    def _prepare(self, batch: Batch | list[dict[str, Any]]) -> Callable[[Any], None]:
+    def _prepare(self, batch: Batch | list[dict[str, Any]]) -> None:
         on_gpu = self.device.type == "cuda"
         if on_gpu and isinstance(batch, dict) and self._augment:
             self.batch_pixels = self._augment(self._on_device(batch))[1].numel()
@@ -92,7 +101,10 @@ class TrainStep:
         if path != StepPath():
             keep_freed_memory()
         if on_gpu:
-            _choose_gpu_kernels(self._deterministic, path.channels_last and isinstance(batch, dict))
+            autotune = self._autotune or (path.channels_last and isinstance(batch, dict))
+            _choose_gpu_kernels(self._deterministic, autotune)
+        if self._scaler.is_enabled():
+            _start_momentum(self.optimizer)
 
         network = self.model.train()
         if path.padded_widths:
@@ -105,11 +117,11 @@ class TrainStep:
             self._losses = DistributedDataParallel(
                 self._losses,
                 broadcast_buffers=False,
-                find_unused_parameters=not is_unet(self.model),
+                find_unused_parameters=_may_have_idle_parameters(self.model),
             )
         if on_gpu and isinstance(batch, dict):
-            return GpuRunner(self._step, self.optimizer, path.cuda_graph)
-        return self._step
+            self._runner = GpuRunner(self.optimizer, path.cuda_graph)
+        self._prepared = True
 
     def _compile(self, batch: Any) -> None:
         """Use the compiled code only if it agrees with the code it came from, on a real batch."""
@@ -187,6 +199,25 @@ def _drain(counter: Tensor) -> Tensor:
     if comm.get_world_size() > 1:
         dist.all_reduce(total)
     return total
+
+
+def _encoder(unet: Any) -> TimmEncoder | None:
+    return unet.backbone.encoder
+
+
+def _may_have_idle_parameters(model: nn.Module) -> bool:
+    if not is_unet(model):
+        return True
+    encoder = _encoder(model)
+    return encoder is not None and encoder.has_idle_parameters()
+
+
+def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Fused SGD leaves its new buffers uninitialised if the first step overflows and is skipped."""
+    for group in optimizer.param_groups:
+        if isinstance(optimizer, torch.optim.SGD) and group["fused"] and group["momentum"]:
+            for weight in group["params"]:
+                optimizer.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
 
 
 def _choose_gpu_kernels(deterministic: bool, time_them: bool) -> None:

@@ -23,6 +23,11 @@ from .swapping import Makers, merging_ups, with_layers
 from .tuned import TunedConv, TunedUp, cell_bias, foldable_blocks
 
 
+def _has_cudnn() -> bool:
+    """ROCm calls its devices "cuda" and its MIOpen "cudnn", but lacks cuDNN's own operators."""
+    return torch.version.hip is None and torch.backends.cudnn.is_available()
+
+
 class _Kernel:
     """activation(bias + the sum of one convolution for each input). Nothing is concatenated."""
 
@@ -42,7 +47,7 @@ class _Kernel:
         weight, bias, ones = self.weights[0], self.bias, [1, 1]
         partial = F.conv2d(others[0], self.weights[1], padding=self.padding) if others else None
         relu = isinstance(self.activation, nn.ReLU)
-        if relu and x.is_cuda:
+        if relu and x.is_cuda and _has_cudnn():
             geometry = (ones, self.padding, ones, 1)
             if partial is None:
                 return torch.cudnn_convolution_relu(x, weight, bias, *geometry)

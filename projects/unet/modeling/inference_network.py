@@ -1,5 +1,7 @@
+import contextlib
 import copy
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -74,11 +76,25 @@ class InferenceNetwork:
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
         """Raw pixels N,H,W,C to logits N,K,H,W."""
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+        with (
+            torch.cuda.device_of(pixels),
+            _without_autotuning(),
+            torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32),
+        ):
             images = pixels.permute(0, 3, 1, 2)
             if self._fused:
                 return head_logits(self._model, images)
             return dense_logits(self._model, images.float())
+
+
+@contextlib.contextmanager
+def _without_autotuning() -> Iterator[None]:
+    """Training has cuDNN time its kernels for each new shape, which here each image may bring."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def _class_count(model: SemanticSegmentor) -> int:
