@@ -13,6 +13,16 @@ from ..errors import UserError
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
+# Keys whose default, being empty or None, does not show their type
+_EXAMPLES: dict[str, Any] = {
+    "MODEL.SEM_SEG_HEAD.CLASS_WEIGHTS": [1.0],
+    "INPUT.ENABLE_RANDOM_BRIGHTNESS": (1.0,),
+    "INPUT.ENABLE_RANDOM_CONTRAST": (1.0,),
+    "INPUT.LETTERBOX": (1,),
+    "SOLVER.STEPS": (1,),
+    "SOLVER.WEIGHT_DECAY_BIAS": 1.0,
+    "TEST.AUG.MIN_SIZES": (1,),
+}
 
 
 def default_config() -> CfgNode:
@@ -67,8 +77,11 @@ def merge_values(cfg: CfgNode, values: Mapping[str, Any], source: str) -> None:
             close = [name for name in known if name.endswith(f".{key.upper()}")] or close
             hint = f" Did you mean {close[0]}?" if close else ""
             raise UserError(f"Unknown config key {key} in {source}.{hint}")
+        if key.endswith(".NORM_TYPE") and str(value).lstrip(".") == "inf":  # The largest entry
+            _set_value(cfg, key, math.inf)
+            continue
         try:
-            value = _convert(value, known[key])
+            value = _convert(value, known[key], _EXAMPLES.get(key, known[key]))
         except ValueError as error:
             raise UserError(f"{key} in {source} must be {error}, not {value!r}.") from None
         is_names = key in ("DATASETS.TRAIN", "DATASETS.TEST")  # A folder may be called 2024.
@@ -82,27 +95,32 @@ def _set_value(cfg: CfgNode, key: str, value: Any) -> None:
     cfg[name] = value
 
 
-def _convert(value: Any, current: Any) -> Any:
-    kind = type(current)
+def _convert(value: Any, default: Any, example: Any) -> Any:
+    kind = type(example)
     if kind is str:
         return _to_text(value)
     if isinstance(value, str):
         value = _parse(value)
-    if current is None:
+    if example is None or (value is None and default is None):
         return value
     if kind in (tuple, list):
         if isinstance(value, str) and value.startswith(("(", "[")):
             raise ValueError("a list such as \"(1, 2)\" or \"('a', 'b')\"")
         items = value if isinstance(value, tuple | list) else [] if value is None else [value]
-        items = [_parse(v) if isinstance(v, str) and _holds_numbers(current) else v for v in items]
-        if _holds_numbers(current) and items and not _holds_numbers(items):
-            raise ValueError("a list of numbers")
-        return kind(items)
+        return kind(_to_numbers(items, example) if _holds_numbers(example) else items)
     if kind is bool and value in (0, 1):
         return bool(value)
     if kind in (int, float) and _holds_numbers([value]) and kind(value) == value:
         return kind(value)
     raise ValueError(_KINDS[kind])
+
+
+def _to_numbers(items: Sequence[Any], example: Sequence[Any]) -> list[Any]:
+    numbers = [_parse(item) if isinstance(item, str) else item for item in items]
+    if numbers and not _holds_numbers(numbers):
+        raise ValueError("a list of numbers")
+    whole = all(type(x) is int for x in example)
+    return [int(x) if whole and x % 1 == 0 else x for x in numbers]
 
 
 def _to_text(value: Any) -> str:

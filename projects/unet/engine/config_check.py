@@ -1,8 +1,12 @@
 """Settings that a run refuses."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 from detectron2.config import CfgNode
 
-from ..checkpoint import require_buildable
+from ..checkpoint import default_config, flatten, require_buildable
 from ..errors import UserError
 
 _AT_LEAST = {
@@ -16,9 +20,54 @@ _AT_LEAST = {
     "ENCODER_LR_FACTOR": 0,
 }
 
+_UNETS = ("build_unet_backbone", "build_unet_fpn_backbone")
+_RESNETS = ("build_resnet_backbone", "build_resnet_fpn_backbone", "build_resnet_deeplab_backbone")
+_DEEPLABS = ("DeepLabV3Head", "DeepLabV3PlusHead", "AnySizeDeepLabV3PlusHead")
+_UNET_HEAD, _FPN_HEAD = "UnetSemSegHead", "SemSegFPNHead"
+_COSINE, _POLY = "WarmupCosineLR", "WarmupPolyLR"
+_STEPS, _FIXED_STEPS = "WarmupMultiStepLR", "WarmupStepWithFixedGammaLR"
+_HEAD, _SCHEDULER = "MODEL.SEM_SEG_HEAD.", "SOLVER.LR_SCHEDULER_NAME"
+
+# The key that chooses a part -> the parts that ignore some keys, those keys (a group, then how
+# their names begin), and what to use instead. Parts that a user registers may read any key.
+_IGNORED: dict[str, list[tuple[tuple[Any, ...], str, str, str]]] = {
+    "MODEL.META_ARCHITECTURE": [
+        (("SemanticSegmentor",), "", "VIS_PERIOD", "`unet check` draws augmented crops"),
+        (("SemanticSegmentor",), "MODEL.", "MASK_ON KEYPOINT_ON", "it labels pixels, not objects"),
+    ],
+    "MODEL.BACKBONE.NAME": [
+        (_UNETS, "MODEL.", "RESNETS.", "use MODEL.BACKBONE.ENCODER and NORM"),
+        (_UNETS[:1], "MODEL.", "FPN.", "use build_unet_fpn_backbone"),
+        (_RESNETS, "MODEL.BACKBONE.", "ENCODER ACTIVATION NORM RESIDUAL UPSAMPLE",
+         "use MODEL.RESNETS, or build_unet_backbone"),
+    ],
+    _HEAD + "NAME": [
+        ((_UNET_HEAD,), _HEAD, "LOSS_TYPE", "use CE_WEIGHT, DICE_WEIGHT and FOCAL_WEIGHT"),
+        ((_UNET_HEAD,), _HEAD, "NORM", "use MODEL.BACKBONE.NORM"),
+        ((_UNET_HEAD,), _HEAD, "CONVS_DIM", "use MODEL.BACKBONE.UNET_CHANNELS"),
+        ((_UNET_HEAD,), _HEAD, "COMMON_STRIDE", "use IN_FEATURES, where pK has stride 2^K"),
+        ((_FPN_HEAD,), _HEAD, "LOSS_TYPE", "use UnetSemSegHead for other losses"),
+        ((_UNET_HEAD, _FPN_HEAD), _HEAD, "ASPP_ PROJECT_ USE_DEPTHWISE",
+         "use AnySizeDeepLabV3PlusHead"),
+        ((_UNET_HEAD, _FPN_HEAD, *_DEEPLABS), "MODEL.", "POINT_HEAD.", "use PointRendSemSegHead"),
+        ((_FPN_HEAD, *_DEEPLABS), _HEAD, "KERNEL_SIZE AUX_ CE_ DICE_ FOCAL_ CLASS_WEIGHTS",
+         "use UnetSemSegHead"),
+    ],
+    _SCHEDULER: [
+        ((_COSINE, _POLY, _FIXED_STEPS), "SOLVER.", "STEPS", f"use {_STEPS}"),
+        ((_COSINE, _POLY), "SOLVER.", "GAMMA", f"use {_STEPS}"),
+        ((_COSINE, _POLY, _STEPS), "SOLVER.", "NUM_DECAYS", f"use {_FIXED_STEPS}"),
+        ((_COSINE, _STEPS, _FIXED_STEPS), "SOLVER.", "POLY_LR_", f"use {_POLY}"),
+        ((_POLY, _STEPS, _FIXED_STEPS), "SOLVER.", "BASE_LR_END", f"use {_COSINE}"),
+    ],
+    "SOLVER.OPTIMIZER": [(("AdamW",), "SOLVER.", "MOMENTUM NESTEROV", "use SGD")],
+    "SOLVER.EAGER": [((True,), "SOLVER.", "AMP.", "eager runs are in fp32")],
+    "SOLVER.DETERMINISTIC": [((True,), "", "CUDNN_BENCHMARK", "timed kernels vary between runs")],
+}  # fmt: skip
+
 
 def check_config(cfg: CfgNode) -> None:
-    """Refuse what would otherwise fail late, or be ignored."""
+    """Refuse what would otherwise fail late."""
     require_buildable(cfg)
     for key, least in _AT_LEAST.items():
         if cfg.SOLVER[key] < least:
@@ -29,3 +78,54 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError("SOLVER.CLIP_GRADIENTS.CLIP_TYPE must be value, norm or full_model.")
     if cfg.TEST.PRECISE_BN.ENABLED:
         raise UserError("TEST.PRECISE_BN is not supported.")
+
+
+def refuse_ignored_keys(cfg: CfgNode, saved: Mapping[str, Any] | None = None) -> None:
+    """Refuse, as a training run starts, the settings that none of its parts would read.
+
+    A default passes, and so does a value of `saved`, the config of the run that is resumed.
+    """
+    values, defaults = flatten(cfg), flatten(default_config())
+    passing = defaults, flatten(saved or {}), _true_anyway(cfg)
+    problems = [
+        f"{key} {values[key]!r} does nothing with {reason}. Leave it at {defaults[key]!r}."
+        for key, reason in _ignored_keys(values)
+        if key in defaults and not any(key in p and _same(values[key], p[key]) for p in passing)
+    ]
+    if problems:
+        raise UserError("\n".join(problems))
+
+
+def _ignored_keys(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each key that the chosen parts ignore, with the part and the way out."""
+    stock_model = values["MODEL.META_ARCHITECTURE"] == "SemanticSegmentor"
+    for choice, rules in _IGNORED.items():
+        if choice.startswith("MODEL.") and not stock_model:
+            continue
+        refined = values[choice] == "PointRendSemSegHead"  # Its coarse head reads the head's keys.
+        part = values["MODEL.POINT_HEAD.COARSE_SEM_SEG_HEAD_NAME" if refined else choice]
+        for parts, group, names, advice in rules:
+            chosen = str(part).lower() in [str(known).lower() for known in parts]
+            if chosen and not (refined and names == "POINT_HEAD."):
+                beginnings = tuple(group + name for name in names.split())
+                reason = f"{choice} {part}: {advice}"
+                yield from ((key, reason) for key in values if key.startswith(beginnings))
+
+
+def _true_anyway(cfg: CfgNode) -> dict[str, Any]:
+    """Values that nothing reads, but that describe what the run does."""
+    head = cfg.MODEL.SEM_SEG_HEAD
+    true: dict[str, Any] = {_HEAD + "NORM": cfg.MODEL.BACKBONE.NORM}
+    if levels := [int(name[-1]) for name in map(str, head.IN_FEATURES) if name[-1:].isdecimal()]:
+        true[_HEAD + "COMMON_STRIDE"] = 2 ** min(levels)
+    if head.CE_WEIGHT:
+        true[_HEAD + "LOSS_TYPE"] = "cross_entropy"
+    return true
+
+
+def _same(value: Any, other: Any) -> bool:
+    if isinstance(value, list | tuple) and isinstance(other, list | tuple):
+        return len(value) == len(other) and all(map(_same, value, other))
+    with contextlib.suppress(ValueError):  # A saved list may hold a number as text, such as "6e4".
+        other = float(other) if isinstance(other, str) and not isinstance(value, str) else other
+    return value == other
