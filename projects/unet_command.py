@@ -21,15 +21,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
+    from unet.cli.terminal import plain_messages
+    from unet.engine.logs import printable
     from unet.errors import UserError
     from unet.hardware import limit_threads
 
     limit_threads()
     command = importlib.import_module(f"unet.cli.{args.command}")
     try:
-        return command.run(args)
+        with plain_messages(args.command):
+            return command.run(args)
     except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 1
 
 
@@ -83,6 +86,9 @@ def _add_plan(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help=_DATASET_HELP)
     parser.add_argument("--output", required=True, metavar="F.yaml", help="the config to write")
     parser.add_argument("--minutes", type=_minutes, metavar="M", help="time to train for")
+    parser.add_argument(
+        "--num-gpus", type=int, default=1, metavar="N", help="processes to plan for"
+    )
 
 
 def _add_predict(parser: argparse.ArgumentParser) -> None:

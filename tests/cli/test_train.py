@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import yaml
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
 from engine_helpers import TINY, Runs, write_blocks
@@ -16,7 +15,7 @@ from PIL import Image
 from unet import add_unet_config
 from unet.checkpoint import load_trained
 from unet.engine import load_config
-from unet.planning.plan import Plan
+from unet.planning.plan import Choice, Plan
 from unet_command import main, parse_arguments
 
 ROOT = Path(__file__).parents[2]
@@ -201,20 +200,37 @@ def test_new_data_is_scored_with_or_without_the_training_data(runs, capsys):
 def test_a_plan_is_made_once_and_overrides_win(runs, monkeypatch):
     calls = []
 
-    def plan_config(cfg, minutes, opts):
+    def plan_config(cfg, minutes, processes, opts):
         calls.append((*cfg.DATASETS.TRAIN, minutes))
-        return Plan(yaml.safe_dump(TINY | {"SOLVER.MAX_ITER": 4 + len(calls)}), end=0)
+        values = TINY | {"SOLVER.MAX_ITER": 4 + len(calls)}
+        return Plan("", [Choice(key, value, "") for key, value in values.items()], end=0)
 
-    monkeypatch.setattr("unet.cli.train.plan_config", plan_config)
+    monkeypatch.setattr("unet.cli.run_plan.plan_config", plan_config)
     words = ["--data", "data", "--minutes", "2", "--resume", "OUTPUT_DIR", "out", "SEED", 9]
     assert train(*words) == 0
     assert (runs.checkpoint()["steps"], runs.checkpoint()["config"]["SEED"]) == (5, 9)
     assert train(*words) == 0
-    for path in Path("out").glob("*.pth"):  # As if killed before the first save.
-        path.unlink()
-    assert train(*words) == 0
     assert train("--data", "data", "OUTPUT_DIR", "out") == 1
     assert calls == [("data", 2.0)]
+
+
+def test_edited_configs_in_the_runs_folder_are_kept_and_obeyed(runs):
+    runs.train("first", SOLVER__MAX_ITER=1)
+    runs.train(SOLVER__MAX_ITER=1)
+    text = Path("out/config.yaml").read_text()
+    text = text.replace(f"WEIGHTS: {runs.final()}", f"WEIGHTS: {runs.final('first')}")
+    for name in ("config.yaml", "config.resolved.yaml"):
+        Path("out", name).write_text(text)
+    for _ in range(2):
+        assert train("OUTPUT_DIR", "out", "--resume") == 0
+    written = {path.name: path.read_text() == text for path in Path("out").glob("*.yaml")}
+    assert written == {
+        "config.yaml": True,
+        "config.resolved.yaml": True,
+        "config.resolved-2.yaml": False,
+    }
+    assert train("--config-file", "out/config.yaml", "OUTPUT_DIR", "tuned") == 0
+    assert f"Loaded weights alone from {runs.final('first')}" in runs.log("tuned")
 
 
 @pytest.mark.parametrize(

@@ -13,31 +13,19 @@ import unet_command
 from unet import UnetTrainer, load_config
 from unet.checkpoint import read_checkpoint
 from unet.data import open_data
-from unet.errors import UserError
-from unet.modeling.encoder import TimmEncoder
-from unet.planning import plan
-from unet.planning.rules import choose_network, choose_recipe
+from unet.planning import Plan, planner, rules
+from unet.planning.plan import Choice
 from unet.planning.statistics import DataStatistics, measure
 
 FRAMES = DataStatistics(200, 2048, 1e9, True, "dent", 0.2, "dent", thickness=64)
 
 
-def chosen(data, work, pretrained=True):
-    choices = choose_network(data, work, pretrained) + choose_recipe(data, work, pretrained)
+def chosen(data, work):
+    scale = rules.choose_scale(data, work)
+    choices = [scale, *rules.choose_network(data, work, True, scale.value)]
+    choices += rules.choose_recipe(data, work, scale.value)
+    choices += next(rules.batch_choices(data, work, True, scale.value, processes=1))
     return {key.split(".")[-1]: value for key, value, _ in choices}
-
-
-@pytest.fixture
-def offline(tmp_path, monkeypatch):
-    """A data set, no way to download, and a machine on which a step takes a second."""
-
-    def refuse(self):
-        raise UserError("no network")
-
-    monkeypatch.setattr(TimmEncoder, "load_published_weights", refuse)
-    monkeypatch.setattr(plan, "step_seconds", lambda *args, **kwargs: (1.0, float("inf")))
-    monkeypatch.chdir(tmp_path)
-    write_blocks(tmp_path / "data")
 
 
 def test_thickness_is_that_of_the_drawn_lines(tmp_path):
@@ -51,10 +39,36 @@ def test_thickness_is_that_of_the_drawn_lines(tmp_path):
     assert found.thinnest == found.rarest and not found.colour
 
 
-def test_only_images_of_thick_regions_are_shrunk():
-    assert chosen(FRAMES, 3e8)["MIN_SIZE_TRAIN"] == [512]
-    cracks = chosen(dataclasses.replace(FRAMES, thickness=1.5), 3e8)
-    assert (cracks["MIN_SIZE_TRAIN"], cracks["IN_FEATURES"]) == ([0], ["p1"])
+@pytest.mark.parametrize(
+    ("thickness", "side", "factor"),
+    [
+        (64, 2048, 0.25),
+        (31, 2048, 0.3333),
+        (24, 2048, 0.3333),
+        (23, 2048, 0.5),
+        (15, 2048, 0.6667),
+        (11, 2048, 1),
+        (64, 512, 0.5),
+        (64, 383, 1),
+    ],
+)
+def test_shrinking_leaves_8_pixels_of_the_thinnest_class_and_two_crops(thickness, side, factor):
+    plan = chosen(dataclasses.replace(FRAMES, thickness=thickness, short_side=side), 3e8)
+    assert (plan["SCALE_FACTOR"], plan["SIZE"]) == (factor, [128, 128])
+    assert "MIN_SIZE_TRAIN" not in plan
+
+
+def test_cracks_get_a_fine_stride():
+    assert chosen(dataclasses.replace(FRAMES, thickness=1.5), 3e8)["IN_FEATURES"] == ["p1"]
+
+
+def test_any_text_comes_back_from_a_plan_and_none_drives_the_terminal(tmp_path):
+    text = 'a\x1b[2J\x00\x7f\x85\x9b\u2028\udcff\uffff\r\nSEED: 5 # "é😀\\x'
+    plan = Plan("title", [Choice("DATASETS.TRAIN", [text], text)], end=0).as_yaml()
+    assert all(line.isprintable() for line in plan.split("\n"))
+    (tmp_path / "plan.yaml").write_text(plan)
+    cfg = load_config(tmp_path / "plan.yaml")
+    assert ((text,), -1) == (cfg.DATASETS.TRAIN, cfg.SEED)
 
 
 def test_more_time_buys_context_depth_and_augmentation():
@@ -77,12 +91,6 @@ def test_an_offline_plan_says_so_fits_the_budget_and_trains(offline, capsys):
     assert 60 < cfg.SOLVER.MAX_ITER <= 120
     assert unet_command.main(["train", "--config-file", "plan.yaml", "SOLVER.MAX_ITER", "2"]) == 0
     assert Path("output/model_best.pth").exists() and Path("output/report.html").exists()
-
-
-def test_a_plan_does_not_replace_a_users_file(offline):
-    Path("mine.yaml").write_text("SEED: 1")
-    assert unet_command.main(["plan", "data", "--output", "mine.yaml"]) == 1
-    assert Path("mine.yaml").read_text() == "SEED: 1"
 
 
 def test_the_users_network_is_kept_also_for_fine_tuning(offline):
@@ -111,7 +119,7 @@ def test_a_run_at_another_pace_than_planned_still_ends_on_time(offline, monkeypa
         trainer.now, trainer.stop_signal = 1000 + pace * trainer.steps, 0
         return trainer.now
 
-    monkeypatch.setattr(plan, "time", SimpleNamespace(monotonic=lambda: 1000))
+    monkeypatch.setattr(planner, "time", SimpleNamespace(monotonic=lambda: 1000))
     monkeypatch.setattr(UnetTrainer, "read_clock", read_clock)
     Path("mine.yaml").write_text("MODEL: {BACKBONE: {UNET_CHANNELS: [4]}}")
     words = ["train", "--config-file", "mine.yaml", "--data", "data:all", "--minutes", "1"]

@@ -3,22 +3,34 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..checkpoint import default_config, write_atomically
-from ..engine.logs import start_log
+from ..checkpoint import default_config
+from ..engine.launch import find_processes
+from ..engine.logs import printable, start_log
+from ..engine.own_files import is_replaceable, write_sealed
 from ..errors import UserError
 from ..planning import plan_config
-from ..planning.plan import HEADER
+
+_KIND = "plan"
 
 
 def run(args: Namespace) -> int:
     output = Path(args.output)
-    if output.exists() and not output.read_bytes().startswith(HEADER.encode()):
-        raise UserError(f"{output} exists and is not a plan: choose another --output.")
+    _require_replaceable(output)
     output.parent.mkdir(parents=True, exist_ok=True)
     start_log()
     cfg = default_config()
     cfg.DATASETS.TRAIN = (args.dataset,)
-    plan = plan_config(cfg, args.minutes, trains_now=False).yaml
-    write_atomically(output, plan.encode())
-    print(f"\n{plan}\nWrote {output}. Train it with `unet train --config-file` and that path.")
+    processes = find_processes(args.num_gpus, device=cfg.MODEL.DEVICE)
+    plan = plan_config(cfg, args.minutes, processes, trains_now=False).as_yaml()
+    _require_replaceable(output)  # Planning may have taken minutes.
+    write_sealed(output, _KIND, plan)
+    name = printable(str(output))
+    print(f"\n{plan}\nWrote {name}. Train it with `unet train --config-file` and that path.")
     return 0
+
+
+def _require_replaceable(output: Path) -> None:
+    if not is_replaceable(output, _KIND):
+        raise UserError(
+            f"{output} exists, and is not as `unet plan` wrote it: choose another --output."
+        )

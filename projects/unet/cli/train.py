@@ -1,29 +1,22 @@
 """`unet train` and train_net.py."""
 
-import logging
 import os
 from argparse import Namespace
 from pathlib import Path
 
 from detectron2.config import CfgNode
 
-from ..checkpoint import (
-    RunFolder,
-    apply_overrides,
-    default_config,
-    read_checkpoint,
-    saved_config,
-    write_atomically,
-)
+from ..checkpoint import RunFolder, apply_overrides, default_config, read_checkpoint, saved_config
 from ..engine import UnetTrainer, from_lazy_config, launch, load_config, load_lazy_config
-from ..engine.config_file import find_config, is_run_config, merge_file
+from ..engine.config_file import find_config, is_own_result
+from ..engine.launch import find_processes
 from ..engine.logs import start_log
 from ..engine.ranks import on_main
 from ..errors import UserError
-from ..planning import Deadline, plan_config, plan_length
+from ..planning import Deadline
 from ..shipped import shipped_folder
-
-logger = logging.getLogger(__name__)
+from .run_plan import apply_plan
+from .terminal import plain_messages
 
 
 def run(args: Namespace) -> int:
@@ -40,11 +33,15 @@ def run(args: Namespace) -> int:
         cfg, deadline = _resolve_config(args)
     else:
         cfg = load_config(args.config_file, args.opts)
-    group = args.num_gpus, args.num_machines, args.machine_rank, args.dist_url
-    launch(_run, *group, args=(args, cfg, deadline), device=cfg.MODEL.DEVICE)
+    launch(_run, *_group(args), args=(args, cfg, deadline), device=cfg.MODEL.DEVICE)
     return 0
 
 
+def _group(args: Namespace) -> tuple[int, int, int, str]:
+    return args.num_gpus, args.num_machines, args.machine_rank, args.dist_url
+
+
+@plain_messages("train")  # Again, since this may be a new process.
 def _run(args: Namespace, own_cfg: CfgNode, own_deadline: Deadline | None) -> None:
     trainer_class = _python_config(args)[0] if _is_python(args) else UnetTrainer
     cfg, deadline = on_main(lambda: (own_cfg, own_deadline))
@@ -108,8 +105,8 @@ def _resolve_config(args: Namespace) -> tuple[CfgNode, Deadline | None]:
     if cfg is None:
         cfg = _file_config(args)
         if args.minutes or (args.data and not args.config_file and not args.eval_only):
-            path, deadline = _plan(args, given)
-            merge_file(cfg, path)
+            processes = find_processes(*_group(args), given.MODEL.DEVICE)
+            deadline = apply_plan(cfg, given, args, processes)
     if cfg.MODEL.LAZY_MODEL and not args.eval_only:
         raise UserError("This run was defined by a Python config: name it with --config-file.")
     return _with_arguments(args, cfg), None if "SOLVER.MAX_ITER" in args.opts else deadline
@@ -131,7 +128,7 @@ def _file_config(args: Namespace) -> CfgNode:
         cfg.MODEL.SEM_SEG_HEAD.NUM_CLASSES = 0  # The count there is that of the data it names.
     # A run's own config.yaml names the run's result, for predictors. It is no starting point.
     scores_it = args.eval_only and Path(cfg.MODEL.WEIGHTS).is_file()
-    if is_run_config(path) and not scores_it:
+    if is_own_result(path, cfg.MODEL.WEIGHTS) and not scores_it:
         cfg.MODEL.WEIGHTS = ""
     return cfg
 
@@ -152,27 +149,3 @@ def _checkpoint_config(args: Namespace, given: CfgNode) -> CfgNode | None:
     cfg.OUTPUT_DIR = given.OUTPUT_DIR
     cfg.MODEL.WEIGHTS, cfg.MODEL.DEVICE = given.MODEL.WEIGHTS, given.MODEL.DEVICE
     return cfg
-
-
-def _plan(args: Namespace, given: CfgNode) -> tuple[Path, Deadline | None]:
-    """OUTPUT_DIR/plan.yaml. A resumed run keeps its plan, since planning depends on timings."""
-    folder = RunFolder(given.OUTPUT_DIR)
-    path = folder.path / "plan.yaml"
-    if args.resume and path.exists():
-        return path, None
-    if not given.DATASETS.TRAIN:
-        raise UserError("--minutes plans for a data set: name it with --data.")
-    if args.resume and folder.checkpoints():
-        raise UserError(f"The run in {folder.path} was not planned: resume it without --minutes.")
-    folder.require_unused()
-    folder.lock()
-    try:
-        if args.config_file:
-            plan = plan_length(given, args.minutes)
-        else:
-            plan = plan_config(given, args.minutes, args.opts)
-        write_atomically(path, plan.yaml.encode())
-    finally:
-        folder.unlock()
-    logger.info("Wrote the plan, with a reason for each choice, to %s", path)
-    return path, Deadline(plan.end, path)

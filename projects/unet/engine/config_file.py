@@ -1,5 +1,6 @@
 """YAML configs: reading the user's, checking it, and writing the run's own."""
 
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,22 +10,19 @@ import torch
 import yaml
 from detectron2.config import CfgNode
 
-from ..checkpoint import (
-    RunFolder,
-    apply_overrides,
-    default_config,
-    merge_values,
-    write_atomically,
-)
+from ..checkpoint import RunFolder, apply_overrides, default_config, merge_values
 from ..errors import UserError
 from ..hardware import best_device, unused_gpu_notice
 from ..inference import test_size
 from ..shipped import shipped_folder
 from .config_check import check_config
+from .own_files import replaceable_path, write_sealed
 
 logger = logging.getLogger(__name__)
 
 _HEADER = "# Written by detectron2-unet: every setting of the run in this folder.\n"
+_RESULT = "# The model that it trains: "
+_KIND = "config"
 
 
 def load_config(file: str | Path = "", opts: Sequence[Any] = ()) -> CfgNode:
@@ -50,16 +48,21 @@ def find_config(name: str | Path, beside: Path = Path()) -> Path:
 
 def prepare_config(cfg: CfgNode) -> CfgNode:
     """A checked copy to write into, with PyTorch set up as it asks."""
-    check_config(cfg)
+    set_up_torch(cfg)
     if notice := unused_gpu_notice():
         logger.warning(notice)
+    cfg = cfg.clone()
+    cfg.defrost()
+    return cfg
+
+
+def set_up_torch(cfg: CfgNode) -> None:
+    """Check the config, and give PyTorch its device and precision."""
+    check_config(cfg)
     if cfg.MODEL.DEVICE.startswith("cuda:"):  # Streams and graphs belong to the current device.
         torch.cuda.set_device(cfg.MODEL.DEVICE)
     if cfg.FLOAT32_PRECISION:
         torch.set_float32_matmul_precision(cfg.FLOAT32_PRECISION)
-    cfg = cfg.clone()
-    cfg.defrost()
-    return cfg
 
 
 def write_run_config(cfg: CfgNode, folder: RunFolder) -> None:
@@ -71,20 +74,17 @@ def write_run_config(cfg: CfgNode, folder: RunFolder) -> None:
     cfg.MODEL.WEIGHTS = str(folder.final.absolute())
     if best_device() == cfg.MODEL.DEVICE:
         del cfg.MODEL["DEVICE"]  # Another machine then picks its own.
-    path = run_config_path(folder)
+    path = replaceable_path(folder.path / "config.yaml", _KIND)
     if path.name != "config.yaml":
         logger.info("Keeping your config.yaml; the run's full config is %s", path)
-    write_atomically(path, (_HEADER + cfg.dump()).encode())
+    write_sealed(path, _KIND, f"{_HEADER}{_RESULT}{json.dumps(cfg.MODEL.WEIGHTS)}\n{cfg.dump()}")
 
 
-def run_config_path(folder: RunFolder) -> Path:
-    """config.yaml, unless the user keeps a file of that name there."""
-    path = folder.path / "config.yaml"
-    return path if not path.exists() or is_run_config(path) else path.with_stem("config.resolved")
-
-
-def is_run_config(path: Path) -> bool:
-    return path.read_bytes().startswith(_HEADER.strip().encode())
+def is_own_result(path: Path, weights: str) -> bool:
+    """Whether `path` is a run's config, and `weights` still its result and not a user's edit."""
+    text = path.read_text("utf-8", "replace")
+    unchanged = _RESULT + json.dumps(weights) in text or _RESULT not in text
+    return text.startswith(_HEADER) and weights.endswith("model_final.pth") and unchanged
 
 
 def merge_file(cfg: CfgNode, path: Path, children: tuple[Path, ...] = ()) -> None:

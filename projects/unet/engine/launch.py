@@ -34,7 +34,9 @@ class _LostProcess(UserError):
 
 
 @dataclass(frozen=True)
-class _Group:
+class Processes:
+    """Those of a run: `size` in all, of which `local_size` are on this machine."""
+
     url: str
     size: int
     local_size: int
@@ -55,38 +57,54 @@ def launch(
 
     `device` is the run's MODEL.DEVICE; by default GPUs are used if there are any.
     """
+    group = find_processes(num_gpus, num_machines, machine_rank, dist_url, device)
+    if group.size == 1:
+        main(*args)
+    elif _under_torchrun():
+        _run_in_group(int(os.environ["LOCAL_RANK"]), group, main, args)
+    elif num_gpus == 1:
+        _run_in_group(0, group, main, args)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            if dist_url == "auto":
+                group = replace(group, url=f"file://{folder}/group")
+            _spawn(group, main, args)
+
+
+def find_processes(
+    num_gpus: int = 1,
+    num_machines: int = 1,
+    machine_rank: int = 0,
+    dist_url: str = "auto",
+    device: str = "",
+) -> Processes:
+    """The processes that `launch` starts or joins with these arguments, if it can."""
     on_gpus = device.startswith("cuda") if device else torch.cuda.is_available()
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
+    if _under_torchrun():
         if num_gpus * num_machines > 1:
             raise UserError("torchrun starts the processes: drop --num-gpus and --num-machines.")
         rank, local_rank, size, local_size = (
             int(os.environ[name])
             for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
         )
-        group = _Group("env://", size, local_size, rank - local_rank, on_gpus)
-        _check_devices(group, device)
-        _run_in_group(local_rank, group, main, args)
-        return
-
-    if num_gpus < 1 or not 0 <= machine_rank < num_machines:
+        group = Processes("env://", size, local_size, rank - local_rank, on_gpus)
+    elif num_gpus < 1 or not 0 <= machine_rank < num_machines:
         raise UserError("--num-gpus must be at least 1, and --machine-rank below --num-machines.")
-    if num_machines > 1 and "://" not in dist_url:
+    elif num_machines > 1 and "://" not in dist_url:
         raise UserError("Several machines need --dist-url tcp://HOST:PORT, naming machine 0.")
-    if num_gpus * num_machines == 1:
-        main(*args)
-        return
-    group = _Group(dist_url, num_gpus * num_machines, num_gpus, machine_rank * num_gpus, on_gpus)
-    _check_devices(group, device)
-    if num_gpus == 1:
-        _run_in_group(0, group, main, args)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        if dist_url == "auto":
-            group = replace(group, url=f"file://{folder}/group")
-        _spawn(group, main, args)
+    else:
+        size, first_rank = num_gpus * num_machines, machine_rank * num_gpus
+        group = Processes(dist_url, size, num_gpus, first_rank, on_gpus)
+    if group.size > 1:
+        _check_devices(group, device)
+    return group
 
 
-def _check_devices(group: _Group, device: str) -> None:
+def _under_torchrun() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ
+
+
+def _check_devices(group: Processes, device: str) -> None:
     if group.on_gpus and group.local_size > torch.cuda.device_count():
         raise UserError(
             f"{group.local_size} processes need a GPU each, and PyTorch sees "
@@ -96,7 +114,7 @@ def _check_devices(group: _Group, device: str) -> None:
         raise UserError(f"Several processes cannot share {device}: set MODEL.DEVICE cuda.")
 
 
-def _spawn(group: _Group, main: Callable[..., Any], args: tuple[Any, ...]) -> None:
+def _spawn(group: Processes, main: Callable[..., Any], args: tuple[Any, ...]) -> None:
     errors = multiprocessing.get_context("spawn").SimpleQueue()
     workers = multiprocessing.spawn(
         _work, (group, main, args, errors), nprocs=group.local_size, join=False
@@ -116,7 +134,8 @@ def _spawn(group: _Group, main: Callable[..., Any], args: tuple[Any, ...]) -> No
             raise UserError(errors.get()) from None
         if error.exit_code in _STOP_STATUSES:
             sys.exit(error.exit_code)
-        raise UserError(f"Training stopped: {error}. Continue it with --resume.") from None
+        cause = ", as happens when memory runs out" if error.signal_name == "SIGKILL" else ""
+        raise UserError(f"Training stopped: {error}{cause}. Continue it with --resume.") from None
     except multiprocessing.ProcessRaisedException:
         if not errors.empty():  # The others only failed because they lost that process.
             raise UserError(errors.get()) from None
@@ -125,7 +144,7 @@ def _spawn(group: _Group, main: Callable[..., Any], args: tuple[Any, ...]) -> No
 
 def _work(
     local_rank: int,
-    group: _Group,
+    group: Processes,
     main: Callable[..., Any],
     args: tuple[Any, ...],
     errors: SimpleQueue,
@@ -143,7 +162,7 @@ def _work(
 
 
 def _run_in_group(
-    local_rank: int, group: _Group, main: Callable[..., Any], args: tuple[Any, ...]
+    local_rank: int, group: Processes, main: Callable[..., Any], args: tuple[Any, ...]
 ) -> None:
     # From comm.all_gather in Detectron2's 2021 release.
     warnings.filterwarnings("ignore", "TypedStorage is deprecated")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 from logging.handlers import MemoryHandler
 from pathlib import Path
@@ -14,12 +15,19 @@ from ..data import Data
 logger = logging.getLogger(__name__)
 
 _LOGGERS = ("unet", "detectron2")
+# Control characters but for tab and line feed, and the stand-ins for a file name's stray bytes
+_UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """The text with escapes such as \\x1b in place of what a terminal would obey."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class _Formatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         prefix = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        return f"[{self.formatTime(record, self.datefmt)}] {prefix}{record.message}"
+        return f"[{self.formatTime(record, self.datefmt)}] {prefix}{printable(record.message)}"
 
 
 class _Console(logging.StreamHandler):
@@ -44,7 +52,7 @@ def start_log() -> None:
 
 
 def open_log_file(folder: Path) -> None:
-    handler = logging.FileHandler(folder / "log.txt", encoding="utf-8", errors="backslashreplace")
+    handler = logging.FileHandler(folder / "log.txt", encoding="utf-8")
     handler.setFormatter(_Formatter(datefmt="%Y-%m-%d %H:%M:%S"))
     _file.setTarget(handler)
     _file.flush()

@@ -2,13 +2,13 @@
 
 import logging
 import math
-import re
 from pathlib import Path
 
 from detectron2.engine import HookBase
 
-from ..checkpoint import write_atomically
+from ..engine.own_files import is_replaceable, write_sealed
 from ..engine.ranks import on_main
+from .plan import Choice, Plan
 
 logger = logging.getLogger(__name__)
 
@@ -18,10 +18,13 @@ _TOLERANCE = 0.02
 
 
 class Deadline(HookBase):
-    """At each twentieth of the run, refits its length to end at `end` by rank 0's clock."""
+    """At each twentieth of the run, refits its length to the plan's end by rank 0's clock.
 
-    def __init__(self, end: float, plan: Path) -> None:
-        self._end, self._plan = end, plan
+    The plan's file, a `kind` at `path`, gets the new length unless it has been edited.
+    """
+
+    def __init__(self, plan: Plan, path: Path, kind: str) -> None:
+        self._end, self._plan, self._path, self._kind = plan.end, plan, path, kind
 
     def after_step(self) -> None:
         trainer = self.trainer
@@ -38,6 +41,6 @@ class Deadline(HookBase):
             trainer.set_length(fitting)
 
     def _record(self, steps: int) -> None:
-        line = f"MAX_ITER: {steps}  # Fitted to the pace of the run".encode()
-        if self._plan.exists():
-            write_atomically(self._plan, re.sub(rb"MAX_ITER: .*", line, self._plan.read_bytes()))
+        length = Choice("SOLVER.MAX_ITER", steps, "Fitted to the pace of the run")
+        if is_replaceable(self._path, self._kind):
+            write_sealed(self._path, self._kind, self._plan.with_choice(length).as_yaml())

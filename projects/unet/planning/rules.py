@@ -1,8 +1,9 @@
 """The planner's rules. `work` is the pixels that the lightest network trains on in the budget."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
+from .plan import Choice
 from .statistics import DataStatistics
 
 ENCODER = "resnet18.a1_in1k"
@@ -10,16 +11,23 @@ _BACKBONE, _HEAD = "MODEL.BACKBONE.", "MODEL.SEM_SEG_HEAD."
 _AMPLE_WORK = 5e9  # From here on a deeper network, at a finer stride, has time to converge.
 _KEPT_THICKNESS = 8
 _WANTED_STEPS = 2500
+_SCALE_FACTORS = (1 / 4, 1 / 3, 1 / 2, 2 / 3)
+_SMALL_CROP, _SMALLEST_CROP = 128, 64
 
 
-class Choice(NamedTuple):
-    key: str
-    value: Any
-    reason: str
+def choose_scale(data: DataStatistics, work: float) -> Choice:
+    """Shrink as far as the thinnest class allows, while the shorter side holds two crops."""
+    least = max(_KEPT_THICKNESS / data.thickness, 2 * _crop_side(work) / data.short_side)
+    factor = next((factor for factor in _SCALE_FACTORS if factor >= least), 1.0)
+    shrunk = f"In prediction too; {data.thinnest} stays thick enough to see"
+    reason = shrunk if factor < 1 else "Native scale: shrinking would lose detail"
+    return Choice("INPUT.SCALE_FACTOR", round(factor, 4), reason)
 
 
-def choose_network(data: DataStatistics, work: float, pretrained: bool) -> list[Choice]:
-    ample, thickness = work >= _AMPLE_WORK, data.thickness * _scale(data, work)
+def choose_network(
+    data: DataStatistics, work: float, pretrained: bool, scale: float
+) -> list[Choice]:
+    ample, thickness = work >= _AMPLE_WORK, data.thickness * scale
     # The coarsest stride that can still draw the thinnest class; one finer when time allows.
     level = max(min(int(math.log2(max(2 * thickness, 1))), 2) - ample, 0)
     if pretrained:
@@ -42,29 +50,41 @@ def choose_network(data: DataStatistics, work: float, pretrained: bool) -> list[
     ]
 
 
-def choose_recipe(data: DataStatistics, work: float, pretrained: bool) -> list[Choice]:
-    scale = _scale(data, work)
-    short_side = data.short_side * scale
-    crop = min(_crop_side(work, pretrained), math.ceil(short_side / 32) * 32)
-    batch = 16 if work / (16 * crop**2) >= 4 * _WANTED_STEPS else 8
+def choose_recipe(data: DataStatistics, work: float, scale: float) -> list[Choice]:
     rare = 0.66 if data.rarest_share < 0.01 else 0.33 if data.rarest_share < 0.1 else 0.0
     rarest = f"The rarest class, {data.rarest}, has {data.rarest_share:.2%} of the pixels"
-    scaled = f"Shorter side, in prediction too; {data.thinnest} stays thick enough to see"
     return [
         Choice(_HEAD + "DICE_WEIGHT", 1.0, "Beside cross-entropy; it weighs all classes alike"),
-        Choice("INPUT.MIN_SIZE_TRAIN", [round(short_side)], scaled)
-        if scale < 1
-        else Choice("INPUT.MIN_SIZE_TRAIN", [0], "Native scale: shrinking would lose detail"),
         Choice("INPUT.CROP.ENABLED", True, ""),
         Choice("INPUT.CROP.TYPE", "absolute", ""),
-        Choice("INPUT.CROP.SIZE", [crop, crop], "The most context that leaves enough steps"),
         Choice("INPUT.CROP.RARE_CLASS_SHARE", rare, rarest),
         *_choose_augmentation(data, passes=work / (data.pixels * scale**2)),
         Choice("SOLVER.OPTIMIZER", "AdamW", "Needs no tuning for a short run"),
         Choice("SOLVER.BASE_LR", 0.003, ""),
         Choice("SOLVER.WEIGHT_DECAY", 0.01, ""),
-        Choice("SOLVER.IMS_PER_BATCH", batch, "Larger batches pay only in long runs"),
     ]
+
+
+def batch_choices(
+    data: DataStatistics, work: float, pretrained: bool, scale: float, processes: int
+) -> Iterator[list[Choice]]:
+    """The best crop and batch, and then ever smaller ones, for a memory that is too small."""
+    crop = min(_crop_side(work, pretrained), math.ceil(data.short_side * scale / 32) * 32)
+    wanted = 16 if work / (16 * crop**2) >= 4 * _WANTED_STEPS else 8
+    share = math.ceil(wanted / processes)
+    crop_reason = "The most context that leaves enough steps"
+    batch_reason = "Larger batches pay only in long runs"
+    while True:
+        yield [
+            Choice("INPUT.CROP.SIZE", [crop, crop], crop_reason),
+            Choice("SOLVER.IMS_PER_BATCH", share * processes, batch_reason),
+        ]
+        if share > math.ceil(8 / processes) or (crop <= _SMALL_CROP and share > 2):
+            share, batch_reason = share - 1, "The most that fits the free memory"
+        elif crop > _SMALLEST_CROP:
+            crop, crop_reason = crop - 32, "The most that fits the free memory"
+        else:
+            return
 
 
 def _choose_augmentation(data: DataStatistics, passes: float) -> list[Choice]:
@@ -87,9 +107,3 @@ def _crop_side(work: float, pretrained: bool = True) -> int:
     # From scratch, small crops teach a network to rely on their padded border.
     least = 128 if pretrained else 192
     return min(max(round(math.sqrt(work / (8 * _WANTED_STEPS)) / 32) * 32, least), 512)
-
-
-def _scale(data: DataStatistics, work: float) -> float:
-    """Shrink as far as the thinnest class allows, to between a quarter and three quarters."""
-    scale = max(_KEPT_THICKNESS / data.thickness, 2 * _crop_side(work) / data.short_side, 0.25)
-    return scale if scale < 0.75 else 1.0

@@ -1,27 +1,45 @@
 """Measures how fast this machine runs a config."""
 
 import contextlib
+import gc
 import math
 import statistics
 import time
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
+from torch import nn
 
-from ..data import Data
+from ..data import Data, DataInfo
 from ..engine.solver import build_optimizer, build_step
 from ..engine.step_path import iterations_worth_compiling
+from ..hardware import release_freed_memory
 from ..inference import Segmenter
 from ..loading import build_train_loader
+from ..modeling import initialize_from_data
 
 _REPORT_FACTOR = 1.5  # The last evaluation also counts regions and draws pictures.
 
 
-def step_seconds(cfg: CfgNode, window: float, iterations: int = 1) -> tuple[float, float]:
+def step_seconds(
+    cfg: CfgNode, info: DataInfo, window: float, iterations: int = 1
+) -> tuple[float, float]:
     """The seconds of a step in a run of `iterations`, and the length from which runs compile."""
+    result = _time_steps(cfg, info, window, iterations)
+    # Now, since freeing a CUDA graph while the run captures its own is an error.
+    gc.collect()
+    torch.cuda.empty_cache()
+    release_freed_memory()
+    return result
+
+
+def _time_steps(
+    cfg: CfgNode, info: DataInfo, window: float, iterations: int
+) -> tuple[float, float]:
     cfg = cfg.clone()
     cfg.SOLVER.MAX_ITER = iterations
-    model, loader = build_model(cfg), build_train_loader(cfg)
+    model, loader = _scaled_model(cfg, info), build_train_loader(cfg)
     step = build_step(cfg, model, build_optimizer(cfg, model), loader)
     on_gpu = step.device.type == "cuda"
     with contextlib.closing(loader.batches(0)) as batches:
@@ -47,7 +65,7 @@ def evaluation_seconds(cfg: CfgNode, data: Data, run_seconds: float) -> tuple[fl
     """What the evaluations take under the default TEST.EVAL_PERIOD: on the way, and the last."""
     if not data.test:
         return 0.0, 0.0
-    segmenter = Segmenter.from_config(cfg, build_model(cfg), data.info)
+    segmenter = Segmenter.from_config(cfg, _scaled_model(cfg, data.info), data.info)
     image = data.test[0].load(0)[0][:1024, :1024]
     for _ in range(2):  # The first call warms up.
         began = time.perf_counter()
@@ -56,3 +74,12 @@ def evaluation_seconds(cfg: CfgNode, data: Data, run_seconds: float) -> tuple[fl
     once = (time.perf_counter() - began) * pixels / math.prod(image.shape[:2])
     periodic = min(9, run_seconds // 30, 1 + 0.05 * run_seconds / once)
     return once * periodic, once * _REPORT_FACTOR
+
+
+def _scaled_model(cfg: CfgNode, info: DataInfo) -> nn.Module:
+    """Random weights, with the input scaled as in a run: 16-bit pixels would overflow fp16."""
+    cfg = cfg.clone()
+    cfg.MODEL.BACKBONE.PRETRAINED = False
+    model = build_model(cfg)
+    initialize_from_data(model, info.mean, info.std, info.max_value)
+    return model

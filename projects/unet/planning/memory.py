@@ -1,0 +1,47 @@
+"""How large a batch fits. It is foretold, since a container kills a process that tries too much."""
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from detectron2.utils.events import EventStorage
+from torch import Tensor, nn
+
+from ..engine.launch import Processes
+from ..hardware import available_memory
+from ..inference.transfer import free_memory
+
+_USABLE_SHARE = 0.8
+_PROCESS_BYTES = 600 << 20  # A further process with PyTorch loaded, or with its CUDA context
+_WEIGHT_COPIES = 8  # The gradient, AdamW's two moments, and a checkpoint of all of it
+_PEAK_FACTOR = 2  # Of what backward needs: its own temporaries, and the heap's holes
+_INPUT_BYTES = 64  # For each pixel and channel: prefetched windows, and their augmented copies
+_PROBE_SIDE = 128
+
+
+def fitting_pixels(cfg: CfgNode, processes: Processes) -> float:
+    """The pixels that a batch of all processes together may hold."""
+    model, channels = build_model(cfg), len(cfg.MODEL.PIXEL_MEAN)
+    weights = _WEIGHT_COPIES * sum(parameter.nbytes for parameter in model.parameters())
+    pixel_bytes = _PEAK_FACTOR * _kept_for_backward(model, channels) + _INPUT_BYTES * channels
+    if processes.on_gpus:
+        free = free_memory(torch.device(cfg.MODEL.DEVICE))
+    else:
+        free = available_memory() // processes.local_size
+    started = _PROCESS_BYTES if processes.local_size > 1 else 0
+    return processes.size * (_USABLE_SHARE * free - started - weights) / pixel_bytes
+
+
+def _kept_for_backward(model: nn.Module, channels: int) -> float:
+    """The bytes that a plain fp32 step keeps for each pixel, seen on two small images."""
+    kept: dict[int, Tensor] = {}
+
+    def keep(tensor: Tensor) -> None:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.detach()
+
+    labels = torch.zeros(_PROBE_SIDE, _PROBE_SIDE, dtype=torch.long)
+    sample = {"image": torch.zeros(channels, *labels.shape), "sem_seg": labels}
+    with EventStorage(), torch.autograd.graph.saved_tensors_hooks(keep, lambda nothing: nothing):
+        model.train()([sample, sample])
+    for parameter in model.parameters():
+        kept.pop(parameter.untyped_storage().data_ptr(), None)
+    return sum(tensor.untyped_storage().nbytes() for tensor in kept.values()) / (2 * labels.numel())
