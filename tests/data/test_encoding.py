@@ -50,10 +50,10 @@ def assert_reads_as(name, truth, **options):
     return data.info
 
 
-def settle(root, choice):
+def settle(root, choice, **options):
     """Write the line that the message offers into the description."""
     with pytest.raises(UserError, match="dataset.yaml") as stop:
-        open_data([root])
+        open_data([root], **options)
     lines = [line.strip() for line in str(stop.value).splitlines()[1:]]
     save(root / "dataset.yaml", "\n".join(line for line in lines if re.match(choice, line)))
 
@@ -172,7 +172,7 @@ def test_a_label_beyond_the_classes_is_named(tmp_path, description, classes):
 
 
 def test_levels_with_white_need_a_line(tmp_path):
-    settle(write_set(tmp_path, mapped(0, 128, 255)) and tmp_path, "classes")
+    settle(write_set(tmp_path, mapped(0, 128, 255)) and tmp_path, "classes.*128")
     assert_reads_as(tmp_path, labels)
 
 
@@ -270,12 +270,11 @@ def test_another_folders_own_names_are_matched_by_name(tmp_path):
         open_data([], [other], saved=info)
 
 
-def test_white_is_not_void_in_another_folder_of_binary_masks(tmp_path):
-    info = saved_info(write_set(tmp_path / "a", binary))
+@pytest.mark.parametrize("description", ["", "classes: [sky, 'a: b']"])
+def test_white_is_not_void_in_another_folder_of_binary_masks(tmp_path, description):
+    info = saved_info(write_set(tmp_path / "a", binary, description=description))
     other = write_set(tmp_path / "b", lambda seed: binary(seed) * 255)
-    with pytest.raises(UserError, match="reads 255 as void"):
-        open_data([], [other], saved=info)
-    save(tmp_path / "b/dataset.yaml", "classes: {FIRST: 0, SECOND: 255}")
+    settle(tmp_path / "b", "classes", saved=info)
     assert_reads_as(other, binary, saved=info)
 
 

@@ -2,23 +2,27 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from ..errors import UserError
 from .decision import Classes, Decision
-from .encoding import ask_about_palettes, decide
+from .encoding import ask_about_palettes, decide, palettes_disagree
 from .info import DataInfo
 from .label_reading import (
+    OTHER,
     UNKNOWN,
     USUAL_VOID,
     VOID,
     Color,
     LabelReading,
     default_color,
-    hex_color,
+    key_text,
     pack_color,
     plain_name,
     unpack_color,
 )
 from .masks import Kind
+from .offers import classes_line
 from .problems import some
 
 
@@ -58,12 +62,13 @@ def adopt_reading(decision: Decision, info: DataInfo) -> LabelReading:
     are_shapes = Kind.NAMES in decision.census.kinds
     is_new = bool(legend) and legend.digest() != saved.legend
     by_name = saved.named and (is_new and bool(legend.names) or are_shapes)
+    by_name |= is_new and bool(legend.keys) and set(legend.names) <= set(info.class_names)
     if are_shapes == (saved.kind == "names"):
         # Unnamed colours have no order of their own: they are matched with the model's.
         own_encoding = legend.encoding not in ("", "color")
         declares_own = is_new and (legend.keys or own_encoding or (by_name and legend.names))
         if not declares_own:
-            return _same_reading(decision, info, is_new)
+            return _with_no_data(decision, _same_reading(decision, info, is_new))
     elif not are_shapes and not legend.names:
         raise UserError(
             f"The model learnt from shapes, so masks need `classes:` in {decision.where}"
@@ -81,7 +86,8 @@ def adopt_reading(decision: Decision, info: DataInfo) -> LabelReading:
             f"model's ({some(info.class_names)})"
         )
     table = {key: moved.get(i, i) for key, i in own.reading.table.items()}
-    return replace(own.reading, table=table, background=moved.get(own.reading.background, VOID))
+    other, background = own.reading.other, moved.get(own.reading.background, VOID)
+    return replace(own.reading, table=table, other=moved.get(other, other), background=background)
 
 
 def _same_reading(decision: Decision, info: DataInfo, is_new: bool) -> LabelReading:
@@ -97,8 +103,21 @@ def _same_reading(decision: Decision, info: DataInfo, is_new: bool) -> LabelRead
     void = decision.void_keys(saved.kind)
     if classes := [key for key in void if saved.table.get(key, VOID) != VOID]:
         raise UserError(f"{decision.where}: `void` names {some(classes)}, a class of the model")
-    other = VOID if "other" in decision.legend.void else saved.other
+    other = VOID if OTHER in decision.legend.void else saved.other
     return replace(saved, table=saved.table | dict.fromkeys(void, VOID), other=other)
+
+
+def _with_no_data(decision: Decision, reading: LabelReading) -> LabelReading:
+    """Voids what these masks call no-data, unless the model has a meaning for it."""
+    tagged = decision.census.tagged
+    if reading.threshold:
+        values = np.array(list(tagged), np.int64)
+        is_odd = (values < 0) | (values > 2 * reading.threshold if reading.soft else values > 0)
+        void = values[is_odd & (values != reading.threshold)].tolist()
+        return replace(reading, no_data=list(dict.fromkeys(reading.no_data + void)))
+    keys = tagged.values() if reading.kind == "color" else tagged
+    void = [key for key in keys if key not in reading.table]
+    return replace(reading, table=reading.table | dict.fromkeys(void, VOID))
 
 
 def _ids_by_color(info: DataInfo) -> dict[int, int]:
@@ -113,18 +132,23 @@ def refuse_other_palette(decision: Decision, reading: LabelReading, info: DataIn
     reordered = all(color in ids for _, color in census.palette) and any(
         ids[color] != reading.table.get(index) for index, color in census.palette
     )
-    if reordered or census.palettes_disagree:
+    if reordered or palettes_disagree(decision, info.class_colors):
         ask_about_palettes(decision, "from file to file, or from the model's")
 
 
-def refuse_white_as_void(decision: Decision, reading: LabelReading) -> None:
+def refuse_white_as_void(decision: Decision, reading: LabelReading, names: list[str]) -> None:
     """Masks of 0 and 255 would be all background and void to a model of ids, and score 100."""
     values = decision.census.values
-    if values == [0, 255] and reading.kind == "index" and reading.table.get(255) == VOID:
+    is_void = reading.kind == "index" and reading.table.get(255) == VOID
+    if values == [0, 255] and is_void and "255" not in decision.legend.void:
         decision.ask(
             f"{decision.census.file_with(255)}: the masks hold only 0 and 255, and the model "
             "reads 255 as void",
-            ("classes: {FIRST: 0, SECOND: 255}", "with the model's class names"),
+            *(
+                (classes_line("index", [names[0], name], [[0], [255]]), "255 is that class")
+                for name in names[1:9]
+            ),
+            ("void: 255", "they show only the first class"),
         )
 
 
@@ -140,12 +164,14 @@ def describe(reading: LabelReading, names: list[str]) -> str:
     }[reading.kind]
 
     def entry(key: object, class_id: int) -> str:
-        shown = hex_color(key) if reading.kind == "color" and isinstance(key, int) else str(key)
+        shown = key_text(key, reading.kind) if isinstance(key, int) else str(key)
         is_plain = class_id == VOID or shown == plain_name(names[class_id])
         return shown if is_plain else f"{shown}={names[class_id]}"
 
     classes = [entry(key, i) for key, i in reading.table.items() if i >= 0]
     void = [entry(key, i) for key, i in reading.table.items() if i == VOID and key != 65535]
     void += ["all others"] * (reading.other == VOID)
-    shows_void = void and reading.kind != "folders"
-    return f"{title}: {some(classes, 24)}" + (f"; void: {some(void)}" if shows_void else "")
+    if reading.threshold:
+        void = [key_text(value, "index") for value in reading.no_data]
+    rest = f", all others={names[reading.other]}" if reading.other >= 0 else ""
+    return f"{title}: {some(classes, 24)}{rest}" + (f"; void: {some(void)}" if void else "")

@@ -1,24 +1,30 @@
 """Decides, once for a whole data set, how its labels become class ids."""
 
-import json
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from ..errors import UserError
+from .color_masks import by_color
 from .decision import Classes, Decision
 from .description import parse_color
+from .doubts import ask_about_unlikely
 from .index_masks import by_index
 from .label_reading import (
     BACKGROUND,
     MAX_CLASSES,
+    OTHER,
     UNKNOWN,
     VOID,
+    Color,
     LabelReading,
-    hex_color,
+    default_color,
     pack_color,
     plain_name,
 )
 from .layouts.legends import IGNORE_LABEL
 from .masks import Kind
+from .no_data import without_no_data
 from .problems import some
 
 
@@ -29,7 +35,8 @@ def decide(decision: Decision) -> Classes:
     if Kind.NAMES in kinds:
         classes = _by_name(decision, "names", decision.census.names)
     else:
-        classes = _binary(decision) or (_by_color if _is_color(decision) else by_index)(decision)
+        decision = without_no_data(decision)
+        classes = _binary(decision) or (by_color if _is_color(decision) else by_index)(decision)
     if len(classes.names) > MAX_CLASSES:
         raise UserError(f"{len(classes.names):,} classes are past the limit of {MAX_CLASSES:,}")
 
@@ -37,11 +44,12 @@ def decide(decision: Decision) -> Classes:
     background = names.index(BACKGROUND) if BACKGROUND in names else table.get(0, 0)
     classes.reading = replace(
         classes.reading,
-        other=VOID if "other" in legend.void else UNKNOWN,
+        other=VOID if OTHER in legend.void else classes.reading.other,
         background=table.get(BACKGROUND, background),
         named=bool(legend.names) or classes.reading.kind in ("names", "folders"),
         legend=legend.digest(),
     )
+    ask_about_unlikely(decision, classes)
     return classes
 
 
@@ -60,7 +68,10 @@ def _by_name(decision: Decision, kind: str, seen: list[str]) -> Classes:
         keys = {owner: [], **keys}
         keys[owner] = [*keys[owner], BACKGROUND]
     table = {IGNORE_LABEL: VOID, **decision.table(kind, list(keys.values()))}
-    return Classes(list(keys), LabelReading(kind, table))
+    # A label that is itself called `other` is meant literally.
+    takes_rest = OTHER not in seen and OTHER not in legend.void and decision.other_class
+    other = list(keys).index(decision.other_class) if takes_rest else UNKNOWN
+    return Classes(list(keys), LabelReading(kind, table, other))
 
 
 def _natural_order(name: str) -> tuple[int, str]:
@@ -72,7 +83,12 @@ def _binary(decision: Decision) -> Classes | None:
     census, legend = decision.census, decision.legend
     marks = [value for value in census.values if value]
     are_ids = decision.num_classes > max([2, *marks])
-    soft = legend.encoding == "threshold" or (census.soft and not are_ids and not legend.encoding)
+    is_white = census.soft and census.top == census.white
+    may_be_soft = not (are_ids or legend.encoding or decision.other_class)
+    may_be_soft &= is_white or not (
+        legend.void or len(legend.names) > 2 and not legend.class_from_folder
+    )
+    soft = legend.encoding == "threshold" or (census.soft and may_be_soft)
     if soft and Kind.COLOR in census.kinds:
         raise UserError(f"{decision.where}: `encoding: threshold` needs grey masks, not colour")
     if census.lossy_files and not soft and marks not in ([], [255]):
@@ -89,11 +105,12 @@ def _binary(decision: Decision) -> Classes | None:
             )
         return None
 
-    threshold = (census.white + 1) // 2 if soft else marks[0]
+    threshold = (census.top + 1) // 2 if soft else marks[0]
+    cut: dict[str, Any] = {"threshold": threshold, "soft": soft, "no_data": list(decision.no_data)}
     folders = census.marked_folders(threshold)
     if legend.class_from_folder:
         classes = _by_name(decision, "folders", folders)
-        return replace(classes, reading=replace(classes.reading, threshold=threshold, soft=soft))
+        return replace(classes, reading=replace(classes.reading, **cut))
     two_classes = legend.class_from_folder is False or 2 in (
         len(legend.names),
         decision.num_classes,
@@ -106,16 +123,19 @@ def _binary(decision: Decision) -> Classes | None:
         )
     if not soft:
         return None
-    table = {0: 0, 1: 1}
+    table, names = {0: 0, 1: 1}, legend.names or ["foreground"]
     if legend.keys:
-        table = {int(key >= threshold): i for key, i in decision.declared_table("index").items()}
+        declared = decision.declared_table("index").items()
+        table = {int(key >= threshold): i for key, i in declared if key not in decision.no_data}
+    elif len(names) == 1 and plain_name(names[0]) != BACKGROUND:
+        names = [BACKGROUND, *names]
     declares_void = set(decision.void_keys("index")) & set(census.values)
-    if len(legend.names) not in (0, 2) or sorted(table.values()) != [0, 1] or declares_void:
+    if len(names) != 2 or sorted(table.values()) != [0, 1] or declares_void:
         raise UserError(
             f"{decision.where}: the masks are black and white, so they hold two classes and no void"
         )
-    reading = LabelReading("binary", table, threshold=threshold, soft=True)
-    return Classes(legend.names or [BACKGROUND, "foreground"], reading)
+    top = 0 if census.top == census.white else census.top
+    return Classes(names, LabelReading("binary", table, top=top, **cut))
 
 
 def _is_color(decision: Decision) -> bool:
@@ -124,15 +144,20 @@ def _is_color(decision: Decision) -> bool:
         raise UserError(f"{decision.where}: says `encoding: index`, but there are colour masks")
     if legend.encoding or Kind.COLOR in census.kinds:
         return legend.encoding != "index"
-    if any(parse_color(key) for keys in (*legend.keys.values(), legend.void) for key in keys):
+    if decision.declares_colors:
         return True
     triples = [parse_color(",".join(keys)) for keys in legend.keys.values()]
     painted = list(legend.colors.values()) if legend.painted else triples
     if painted and all(painted) and set(census.colors) <= set(map(pack_color, painted)):
         return True
-    if census.palettes_disagree:
+    if palettes_disagree(decision, legend.colors.values()):
         ask_about_palettes(decision, "from file to file")
     return False
+
+
+def palettes_disagree(decision: Decision, class_colors: Iterable[Color]) -> bool:
+    display = {*class_colors, *map(default_color, range(256))}
+    return decision.census.palettes_disagree(set(map(pack_color, display)))
 
 
 def ask_about_palettes(decision: Decision, how: str) -> None:
@@ -141,40 +166,3 @@ def ask_about_palettes(decision: Decision, how: str) -> None:
         ("encoding: index", "the same index is the same class"),
         ("encoding: color", "the same colour is the same class"),
     )
-
-
-def _by_color(decision: Decision) -> Classes:
-    legend, void = decision.legend, decision.void_keys("color")
-    seen = [color for color in decision.census.colors if color not in void]
-    names = legend.names
-    if legend.keys:
-        table = decision.declared_table("color")
-    elif names and all(name in legend.colors for name in names):
-        names = [name for name in names if pack_color(legend.colors[name]) not in void]
-        table = decision.table("color", [[pack_color(legend.colors[name])] for name in names])
-    else:
-        if (value := decision.census.grey_id) and not legend.encoding:
-            decision.ask(
-                f"{decision.census.file_with(value)}: holds ids, but other masks hold colours",
-                ('classes: {background: 0, NAME: [1, "#ff0000"]}', "each id and its colour"),
-            )
-        on_black = len(names) == len(seen) == 2 and seen[0] == 0
-        if decision.census.stray_colors or (names and not on_black):
-            _ask_about_colors(decision, seen)
-        names = names or [hex_color(color) for color in seen]
-        table = decision.table("color", [[color] for color in seen])
-    colors = {class_id: color for color, class_id in reversed(table.items())}
-    return Classes(names, LabelReading("color", table), colors)
-
-
-def _ask_about_colors(decision: Decision, seen: list[int]) -> None:
-    names, stray = decision.legend.names, decision.census.stray_colors
-    solid = [hex_color(color) for color in seen if color not in stray]
-    guess = names if len(names) == len(solid) else [f"class_{i}" for i in range(len(solid))]
-    line = f"classes: {json.dumps(dict(zip(guess, solid, strict=True)), ensure_ascii=False)}"
-    if stray:
-        decision.ask(
-            f"The masks have {len(seen)} colours, most of them only along soft edges",
-            (f"{line}\n  void: other", "the edges are left out"),
-        )
-    decision.ask("Nothing says which colour is which class", (line, "check the order"))

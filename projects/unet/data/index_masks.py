@@ -5,10 +5,21 @@ from typing import NoReturn
 
 from ..errors import UserError
 from .decision import Classes, Decision
+from .doubts import ask_about_objects
 from .label_reading import BACKGROUND, MAX_CLASSES, USUAL_VOID, VOID, LabelReading, plain_name
+from .offers import MOST_LISTED, class_options, one_foreground, void_line
 from .problems import some
 
 _LARGEST_GAP = 24  # Between class ids; values further apart look like grey levels.
+
+
+def are_ids(values: list[int]) -> bool:
+    return all(high - low <= _LARGEST_GAP for low, high in pairwise([0, *values]))
+
+
+def _evenly_spaced(values: list[int]) -> bool:
+    steps = [high - low for low, high in pairwise(values)]
+    return bool(steps) and max(steps) - min(steps) <= 1
 
 
 def by_index(decision: Decision) -> Classes:
@@ -24,11 +35,12 @@ def by_index(decision: Decision) -> Classes:
         made_up = [BACKGROUND, "foreground"] if is_binary else [f"class_{v}" for v in values]
         names, table = legend.names or made_up, decision.table("index", [[v] for v in values])
     for value in USUAL_VOID if ignore in USUAL_VOID else [ignore]:
-        table.setdefault(value, VOID)
+        if not decision.other_class or ignore not in USUAL_VOID:  # 255 can number an object.
+            table.setdefault(value, VOID)
     if ignore not in USUAL_VOID and not legend.keys and not legend.void:
         table[ignore] = VOID  # Detectron2's way: the other ids stay as they are.
     colors = {table.get(index, VOID): color for index, color in reversed(decision.census.palette)}
-    return Classes(names, LabelReading("index", table), colors)
+    return Classes(names, LabelReading("index", table, decision.other_id), colors)
 
 
 def _names_only_the_foreground(decision: Decision) -> bool:
@@ -53,22 +65,24 @@ def _class_values(decision: Decision) -> list[int]:
             ("classes: {background: 0, foreground: [1, 255]}", "both mark the same class"),
             ("void: 255", "255 is unlabelled"),
         )
-    if not wanted and not legend.encoding and census.like_photographs:
+    if not decision.is_declared and census.like_photographs:
+        has_ground = seen[0] == 0 and census.tally("index").pixels.argmax() == 0
         decision.ask(
             f"{census.file_with(seen[-1])}: the masks have {len(seen)} values and no flat regions",
             ("masks: FOLDER", "these are the images, and the masks lie there"),
             ("mask_suffix: .tif", "these are the images, and the masks' names end so"),
+            *[one_foreground(decision, "index")] * int(has_ground),
             ("encoding: index", "the values are class ids"),
         )
 
     top = max(ids, default=0)
-    are_ids = legend.encoding == "index" or top < wanted
-    if not are_ids and any(high - low > _LARGEST_GAP for low, high in pairwise([0, *ids])):
-        steps = [high - low for low, high in pairwise(seen)]
-        evenly_spaced = bool(steps) and max(steps) - min(steps) <= 1
-        if evenly_spaced and (len(seen) == wanted or (not wanted and seen == ids)):
+    if not decision.is_declared:
+        _ask_about_odd_values(decision, seen, ids)
+    if legend.encoding != "index" and top >= wanted:
+        are_levels = len(seen) == wanted and top > _LARGEST_GAP
+        if _evenly_spaced(seen) and (are_levels or not (wanted or are_ids(ids) or seen != ids)):
             return seen
-        if not wanted:
+        if not wanted and not are_ids(ids):
             _ask_about_levels(decision, seen, top)
     size = wanted or top + 1 - sum(0 <= value <= top for value in void)
     if size > MAX_CLASSES:
@@ -77,16 +91,47 @@ def _class_values(decision: Decision) -> list[int]:
     return list(islice((value for value in count() if value not in void), max(size, 1)))
 
 
+def _usual_void(decision: Decision, seen: list[int]) -> list[int]:
+    """White, where it stands apart from values that start as ids do."""
+    white, tally = decision.census.white, decision.census.tally("index")
+    has_ids = (tally.filling & (tally.keys > 0) & (tally.keys < 16)).any()
+    return [white] if white in seen and white - 1 not in seen and has_ids else []
+
+
+def _ask_about_odd_values(decision: Decision, seen: list[int], ids: list[int]) -> None:
+    """Values that are close enough to pass for ids, but are blends, objects or slips."""
+    tally = decision.census.tally("index", decision.void_keys("index"))
+    marked = tally.pixels * (tally.keys > 0)
+    filling = tally.keys[tally.filling].tolist()
+    if tally.blended and not are_ids(filling) and marked[tally.filling].sum() > marked.sum() / 4:
+        _ask_about_levels(decision, seen, ids[-1])
+    negative = tally.keys[tally.keys < 0].tolist()
+    ask_about_objects(decision, "index", negative + _usual_void(decision, seen))
+    real = sorted(set(tally.keys[~tally.specks].tolist()) & set(ids))
+    # A rare class with the next id is no slip, however small it is.
+    if len(real) > 1 and ids[-1] - real[-1] > sum(value > real[-1] for value in ids):
+        _ask_about_levels(decision, seen, ids[-1])
+
+
 def _ask_about_levels(decision: Decision, seen: list[int], top: int) -> NoReturn:
-    each = ", ".join(f"class_{value}: {value}" for value in seen)
-    options = [(f"classes: {{{each}}}", "each value is a class")] if len(seen) <= 32 else []
-    if seen[-1] >= decision.census.white * 15 // 16:
+    census, void = decision.census, _usual_void(decision, seen)
+    tally = census.tally("index", decision.void_keys("index") + void)
+    options = class_options(decision, "index", void)
+    filling = tally.keys[tally.filling & (tally.keys > 0)].tolist()
+    if filling in ([], [census.top]) and len(seen) > 3 and not decision.legend.void:
         options.append(("encoding: threshold", "two classes, cut at half"))
-    options.append((f"void: {top}", "that value is unlabelled"))
-    if top < MAX_CLASSES:
-        options.append(("encoding: index", f"they are the ids of {top + 1} classes"))
+    for value in sorted({top, seen[-1]} - set(void)):
+        rest = [other for other in seen if other != value and other not in void]
+        are_levels = _evenly_spaced(rest) and (len(rest) == 2 or census.white not in rest)
+        is_clean = len(rest) > 1 and not tally.specks[tally.keys != value].any()
+        if is_clean and not tally.blended and (are_ids(rest) or (are_levels and not void)):
+            options.append((void_line(decision, "index", value), f"{value} is unlabelled"))
+    if seen[0] == 0 and not tally.specks.any() and not tally.blended:
+        options.append(one_foreground(decision, "index", void))
+    if not options or (len(filling) >= MOST_LISTED and top < MAX_CLASSES):
+        options.append(("encoding: index", f"they are the ids of {top + 1:,} classes"))
     decision.ask(
-        f"{decision.census.file_with(top)}: holds value {top}, and the masks' values "
+        f"{census.file_with(top)}: holds value {top}, and the masks' values "
         f"({some(seen)}) do not look like class ids",
         *options,
     )

@@ -162,7 +162,7 @@ class Inspection:
         decision = self._decision(source, splits)
         reading = adopt_reading(decision, info)
         if self.saved and source.root not in info.trained_on:
-            refuse_white_as_void(decision, reading)
+            refuse_white_as_void(decision, reading, info.class_names)
             refuse_other_palette(decision, reading, info)
         words = describe(reading, info.class_names)
         self.notes.append(f"{source.name} ({source.listing.layout}): {words}")

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import unicodedata
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ import numpy as np
 MAX_CLASSES = 4096
 VOID, UNKNOWN = -1, -2
 NO_DATA = 2**62  # Among a mask's values: its pixels that are not valid, which are always void
+NAN = -(2**62)  # Among a mask's values: NaN, which is void unless a description says otherwise
 BACKGROUND = "background"
+OTHER = "other"  # In a description: every key that it does not list
 USUAL_VOID = (255, 65535)
 
 Color = tuple[int, int, int]
@@ -29,6 +32,11 @@ def unpack_color(packed: int) -> Color:
 
 def hex_color(packed: int) -> str:
     return f"#{packed:06x}"
+
+
+def key_text(key: int, kind: str) -> str:
+    """A mask's value or colour, as a description gives it."""
+    return hex_color(key) if kind == "color" else "nan" if key == NAN else str(key)
 
 
 def default_color(class_id: int) -> Color:
@@ -71,6 +79,8 @@ class LabelReading:
     soft: bool = False  # binary and folders: values between the two ends are expected
     named: bool = False  # The classes' names are the user's, not made up
     legend: str = ""  # Digest of the declarations that this was decided from
+    top: int = 0  # binary: the foreground's own value, if that is not white
+    no_data: list[int] = field(default_factory=list)  # binary and folders: values that are void
 
     @functools.cached_property
     def _sorted_table(self) -> np.ndarray:
@@ -94,10 +104,21 @@ class LabelReading:
         found = np.where(known[at] == keys, ids[at], self.other)
         if self.threshold and not self.soft:
             found[(values != 0) & (values != self.threshold)] = UNKNOWN
-        found[values == NO_DATA] = VOID
+        found[np.isin(values, [NO_DATA, *self.no_data])] = VOID
         return found
 
 
 def label_values(reading: LabelReading, num_classes: int) -> list[int]:
     """What a mask holds for each class, so that it reads back among the data's own masks."""
-    return list(range(num_classes))
+    own: dict[int, int] = {}
+    if reading.kind == "binary":
+        top = reading.top or 2 * reading.threshold - 1
+        own = {class_id: top * marked for marked, class_id in reading.table.items()}
+    elif reading.kind == "index":
+        own = {i: key for key, i in reversed(reading.table.items()) if i >= 0 and 0 <= key <= 65535}
+    taken = set(own.values())
+    for class_id in range(num_classes):
+        if class_id not in own:
+            own[class_id] = next(value for value in count(class_id) if value not in taken)
+            taken.add(own[class_id])
+    return [own[class_id] for class_id in range(num_classes)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .label_reading import UNKNOWN, LabelReading, hex_color, name_key
+from .label_reading import NO_DATA, UNKNOWN, VOID, LabelReading, hex_color, name_key
 from .masks import Kind
 from .problems import Problems, some
 from .scan import Scan
@@ -12,7 +12,8 @@ def classify_rows(scan: Scan, reading: LabelReading) -> np.ndarray:
     """A class id, VOID or UNKNOWN for each distinct value of each mask."""
     folders = scan.per_row(scan.folder_keys()) if reading.kind == "folders" else 0
     ids = reading.classify(scan.arrays["values"], scan.arrays["colors"], folders)
-    ids[scan.per_row(scan.facts["kind"] == Kind.EMPTY)] = reading.background
+    is_empty = scan.per_row(scan.facts["kind"] == Kind.EMPTY)
+    ids[is_empty & (scan.arrays["values"] != NO_DATA)] = reading.background
     return ids
 
 
@@ -35,7 +36,8 @@ def report_unknown(scan: Scan, reading: LabelReading, ids: np.ndarray, problems:
             "correct it, or declare it under `classes:` or `void:` in the description"
         )
     if reading.soft and len(values):
-        brightest = np.maximum.reduceat(values, np.flatnonzero(np.diff(owners, prepend=-1)))
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        brightest = np.maximum.reduceat(np.where(ids == VOID, 0, values), starts)
         for owner in np.flatnonzero((brightest > 0) & (brightest < reading.threshold)).tolist():
             path, value = scan.samples[owner].labels.path, brightest[owner]
             report = (

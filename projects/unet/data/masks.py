@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import UserError
 from .images import read_raster
-from .label_reading import MAX_CLASSES, NO_DATA
+from .label_reading import MAX_CLASSES, NAN, NO_DATA
 from .raster import Geo
 
 _MAX_VALUES = 2**16
@@ -40,11 +40,8 @@ class RawLabels:
     def pixel_counts(self) -> tuple[np.ndarray, np.ndarray]:
         """V counts of all pixels, and of those in flat patches, which soft edges lack."""
         pixels = np.bincount(self.codes, self.lengths, len(self.values))
-        if (
-            self.kind == Kind.NAMES
-            or len(self.values) < 3
-            or self.values[self.values != 255][-1] < 32
-        ):
+        values = self.values[self.values != NO_DATA]
+        if self.kind == Kind.NAMES or len(values) < 3 or values[values != 255][-1] < 32:
             return pixels, pixels  # Plain ids: not worth the time
         ends = np.cumsum(self.lengths)
         long = np.flatnonzero(self.lengths >= 5)
@@ -113,7 +110,12 @@ class MaskFile:
 
     def read(self, height: int, width: int) -> RawLabels:
         raster = read_raster(self.path).upright()
-        pixels = raster.pixels
+        pixels, no_data = raster.pixels, raster.no_data
+        if raster.valid is not None:  # What lies under a file's own mask can be anything.
+            filler = pixels[np.unravel_index(raster.valid.argmax(), raster.valid.shape)]
+            pixels = np.where(raster.valid[..., None], pixels, filler)
+        if pixels.dtype.kind == "f":  # Infinity and the lowest float are used as NaN is.
+            pixels = np.where(abs(pixels) < np.float32(-NAN), pixels, np.float32(NAN))
         if pixels.shape[2] in (2, 4) and pixels.dtype.kind == "u":
             pixels = _without_alpha(pixels)
         kind = Kind.GREY if raster.palette is None else Kind.PALETTE
@@ -122,9 +124,10 @@ class MaskFile:
             if pixels.shape[2] != 3 or pixels.dtype != np.uint8:
                 raise UserError(f"{self.path}: a mask must have one channel, or be 8-bit colour")
             kind, plane = Kind.COLOR, _pack(pixels)
+            no_data = None if no_data is None else no_data * 0x010101
 
         runs, lengths = runs_of(plane)
-        if runs.dtype.kind == "f" and not (np.isfinite(runs) & (runs == runs.round())).all():
+        if runs.dtype.kind == "f" and (runs != runs.round()).any():
             raise UserError(f"{self.path}: holds fractions, where a mask holds whole numbers")
         values, codes = distinct_values(runs)
         if len(values) > (MAX_CLASSES if kind == Kind.COLOR else _MAX_VALUES):
@@ -136,17 +139,10 @@ class MaskFile:
             colors = _pack(raster.palette[values])
         else:
             colors = values if kind == Kind.COLOR else values.clip(0, 255) * 0x010101
-        return RawLabels(
-            kind,
-            plane.shape,
-            values,
-            colors,
-            codes,
-            lengths,
-            raster.lossy,
-            geo=raster.geo,
-            no_data=raster.no_data,
+        raw = RawLabels(
+            kind, plane.shape, values, colors, codes, lengths, raster.lossy, [], raster.geo, no_data
         )
+        return raw if raster.valid is None else raw.only_where(raster.valid)
 
 
 def _pack(colors: np.ndarray) -> np.ndarray:
