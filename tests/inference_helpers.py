@@ -1,3 +1,4 @@
+import csv
 import functools
 
 import cv2
@@ -76,3 +77,8 @@ def stock_probabilities(model, image):
 
 def count_regions(labels, class_id):
     return cv2.connectedComponents((labels == class_id).astype(np.uint8), connectivity=8)[0] - 1
+
+
+def read_table(path):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))

@@ -1,7 +1,10 @@
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from conftest import ROOT
 from inference_helpers import NAMES, TIMM, make_image, make_info, make_trained, save_trained
@@ -10,8 +13,6 @@ from PIL import Image
 from unet.errors import UserError
 from unet.inference import Predictor, Segmenter, export
 from unet_command import main
-
-onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
 SHAPES = [(1, 37, 53), (3, 64, 32), (1, 1, 1), (2, 2, 301)]
 AUX = ["MODEL.SEM_SEG_HEAD.AUX_FEATURES", ["p1"]]
@@ -30,7 +31,8 @@ def run_export(weights, output, *flags):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
-    assert run_export(save_trained(folder / "model.pth", AUX), folder / "model.onnx") == 0
+    info = replace(make_info(), label_values=[10, 20, 30], pixel_size=0.5, exif=False)
+    assert run_export(save_trained(folder / "model.pth", AUX, info), folder / "model.onnx") == 0
     return folder
 
 
@@ -38,7 +40,9 @@ def test_one_file_from_pixels_to_labels(folder):
     assert sorted(file.name for file in folder.iterdir()) == ["model.onnx", "model.pth"]
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     predictor = Predictor(folder / "model.pth", device="cpu")
-    assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == NAMES
+    metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    keys = "class_names", "label_values", "no_data_label", "pixel_size", "exif"
+    assert [metadata[key] for key in keys] == [NAMES, [10, 20, 30], 255, 0.5, False]
     for count, *size in SHAPES:
         images = np.stack([make_image(*size, seed=seed) for seed in range(count)])
         (labels,) = session.run(None, {"image": images})
@@ -76,7 +80,7 @@ def test_the_documented_example_runs(folder, tmp_path, monkeypatch):
             ["INPUT.LETTERBOX", (32, 32), "TEST.AUG.ENABLED", True, "TEST.AUG.SCALES", (0.75, 1)],
             make_info(5, "float32"),
         ),
-        (["INPUT.SCALE_FACTOR", 0.6667], make_info()),
+        (["INPUT.SCALE_FACTOR", 0.6667], replace(make_info(bgr=True), no_data=0.0)),
     ],
     ids=["resize, BGR", "letterbox, 16 bits, DeepLab", "augmentation, float", "factor"],
 )
@@ -87,10 +91,14 @@ def test_probabilities_are_the_predictors(opts, info, tmp_path):
     predictor, spec = Predictor(weights, device="cpu"), info.image
     for count, *size in SHAPES:
         images = np.stack([make_image(*size, spec.channels, spec.dtype, i) for i in range(count)])
+        images[:, 3:9, 2:7] = 0
+        images[:, 9:12, :5, 0] = 0
+        if spec.dtype == "float32":
+            images[:, 20:, 9, 1], images[:, 20:, 11] = np.nan, -9999
         labels, probabilities = session.run(None, {"image": images})
         expected = np.stack([predictor.probabilities(image) for image in images])
         np.testing.assert_allclose(probabilities, expected, atol=2e-4)
-        assert (labels == expected.argmax(1)).mean() > 0.999
+        assert (labels == np.where(np.isnan(expected[:, 0]), 255, expected.argmax(1))).mean() > 0.999
 
 
 def test_a_timm_encoder_exports_without_norms_or_auxiliary_heads(tmp_path):
@@ -118,10 +126,10 @@ def test_the_check_sees_other_weights(folder):
 def test_a_failed_check_keeps_the_old_file(folder, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(export, "_trace", lambda *_: onnx.load(folder / "model.onnx"))
     other = save_trained(tmp_path / "other.pth", ["MODEL.BACKBONE.ACTIVATION", "ELU"])
-    (tmp_path / "old.onnx").write_text("old")
+    (tmp_path / "old.onnx").write_bytes(old := (folder / "model.onnx").read_bytes())
     assert run_export(other, tmp_path / "old.onnx") == 1
     assert "differs" in capsys.readouterr().err
-    assert (tmp_path / "old.onnx").read_text() == "old"
+    assert (tmp_path / "old.onnx").read_bytes() == old
 
 
 def test_pointrend_is_refused(tmp_path, capsys):
@@ -135,3 +143,14 @@ def test_pointrend_is_refused(tmp_path, capsys):
 def test_the_checkpoint_is_not_overwritten(folder, capsys):
     assert run_export(folder / "model.pth", folder / "model.pth") == 1
     assert "*.onnx" in capsys.readouterr().err
+
+
+def test_only_an_unchanged_export_is_replaced(folder, tmp_path, monkeypatch, capsys):
+    graph, path = onnx.load(folder / "model.onnx"), tmp_path / ("m" * 246 + ".onnx")
+    monkeypatch.setattr(export, "_trace", lambda *_: onnx.load(folder / "model.onnx"))
+    assert [run_export(folder / "model.pth", path) for _ in range(2)] == [0, 0]
+    graph.doc_string = "Tuned by hand"
+    for content in (graph.SerializeToString(), b"another model"):
+        path.write_bytes(content)
+        assert run_export(folder / "model.pth", path) == 1
+        assert "Delete it" in capsys.readouterr().err and path.read_bytes() == content

@@ -1,13 +1,11 @@
-import csv
 import threading
 
 import numpy as np
 import pytest
-from inference_helpers import COLORS, count_regions, make_image, make_info, save_trained
+from inference_helpers import COLORS, count_regions, make_image, make_info, read_table, save_trained
 from PIL import Image
 
-from unet.inference import Predictor, Segmenter, overlay
-from unet.inference.outputs import OutputFolder
+from unet.inference import Predictor, Segmenter, files, overlay
 from unet_command import main
 
 
@@ -36,11 +34,6 @@ def listing(folder):
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
 
 
-def read_table(path):
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
 def test_a_folder_of_mixed_sizes(weights, tmp_path, capsys):
     sizes = {"a.b.JPG": (40, 57), "sub/零件 1.png": (33, 20), "z.bmp": (1, 1)}
     for name, size in sizes.items():
@@ -58,7 +51,7 @@ def test_a_folder_of_mixed_sizes(weights, tmp_path, capsys):
         scores = np.load(tmp_path / f"out/probabilities/{stem}.npy")
         assert np.array_equal(scores, predictor.probabilities(source))
         drawn = np.array(Image.open(tmp_path / f"out/overlays/{stem}.jpg"))
-        expected = overlay(predictor.read(source), labels, predictor.info)
+        expected = overlay(np.array(Image.open(source)), labels, predictor.info)
         np.testing.assert_allclose(drawn.mean((0, 1)), expected.mean((0, 1)), atol=3)
         for class_id, row in enumerate(rows[3 * index : 3 * index + 3]):
             assert (row["image"], row["mask"]) == (f"'=in/{name}", f"masks/{stem}.png")
@@ -80,8 +73,9 @@ def test_bad_inputs_are_named_and_the_rest_are_done(weights, tmp_path, capsys):
     assert predict(weights, "in", "absent.png", "bare", "--no-overlays") == 1
     errors = capsys.readouterr().err
     assert all(n in errors for n in ("cut.jpg", "empty.tif", "deep.png", "absent.png", "bare"))
-    assert listing(tmp_path / "out") == [".unet-predict", "areas.csv", "masks/a.png", "masks/z.png"]
-    assert len(read_table(tmp_path / "out/areas.csv")) == 6
+    assert listing(tmp_path / "out/masks") == ["a.png", "cut.png", "z.png"]
+    statuses = [row["status"] for row in read_table(tmp_path / "out/areas.csv")]
+    assert statuses[::3] == ["current", "stale", "current"] and "stale" in errors
 
 
 def test_a_file_that_cannot_be_written_is_named(weights, tmp_path, capsys):
@@ -158,7 +152,7 @@ def test_reading_computing_and_writing_overlap(weights, tmp_path, monkeypatch):
 
         monkeypatch.setattr(owner, name, waiting)
 
-    meet_at_call(OutputFolder, "write_png_mask", 0)
+    meet_at_call(files, "write_png_mask", 0)
     meet_at_call(Segmenter, "labels", 1)
     meet_at_call(Predictor, "read", 2)
     assert predict(weights, "in") == 0

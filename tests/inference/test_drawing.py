@@ -26,3 +26,16 @@ def test_deep_images_keep_their_contrast(channels, dtype):
     assert (picture.shape, picture.dtype) == ((40, 50, 3), np.uint8)
     assert np.ptp(picture) > 150
     assert np.corrcoef(picture[..., 0].ravel(), image[..., 0].ravel())[0, 1] > 0.99
+
+
+def test_class_0_is_tinted_when_it_is_no_background():
+    image, labels = np.full((1, 3, 3), 101, np.uint8), np.array([[0, 1, 2]], np.uint8)
+    picture = overlay(image, labels, make_info(names=["sky", "road", "car"]))[0].astype(int)
+    assert all(abs(picture[0] - other).sum() > 100 for other in (101, *picture[1:]))
+
+
+def test_ignored_pixels_stay_clear_beside_256_classes():
+    info, image = make_info(names=list(map(str, range(256)))), np.full((1, 2, 3), 101, np.uint8)
+    info.class_colors[255] = (255, 255, 255)
+    picture = overlay(image, np.array([[255, 65535]], np.uint16), info)
+    assert picture[0].tolist() == [[178] * 3, [101] * 3]

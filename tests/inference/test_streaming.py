@@ -60,7 +60,7 @@ def test_blocks_are_what_the_image_reader_gives(dtype, options, tmp_path):
     image = make_image(150, 131, 3, dtype)
     stored = np.moveaxis(image, 2, 0) if "planarconfig" in options else image
     source = TiffSource(write_tiff(tmp_path / "a.tif", stored, **options))
-    blocks = list(source.blocks())
+    blocks = [block.pixels for block in source.blocks()]
     assert source.streamable and len(blocks) > 2
     assert np.array_equal(np.concatenate(blocks), read_image(source.path))
 
@@ -129,9 +129,10 @@ def test_a_timm_encoder_streams_in_bounded_windows(tmp_path, monkeypatch):
 
 
 def test_an_overflow_in_a_streamed_tiff_leaves_no_mask(tmp_path):
-    predictor = Predictor(save_trained(tmp_path / "m.pth", info=make_info(3, "float32")))
+    opts = ["MODEL.PIXEL_STD", [1e-12] * 3]
+    predictor = Predictor(save_trained(tmp_path / "m.pth", opts, make_info(3, "float32")))
     image = make_image(300, 200, 3, "float32")
-    image[-9:] = np.finfo(np.float32).min
+    image[-9:] = 1e29
     path = write_tiff(tmp_path / "a.tif", image, tile=(32, 32))
     done, (problem,) = predict_files(predictor, [path], tmp_path / "out")
     assert done == 0 and "a.tif: The network's output is NaN" in problem

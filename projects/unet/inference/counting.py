@@ -21,6 +21,7 @@ class RegionCounter:
     """Each class's `pixels` and `regions`, in an image that arrives in bands from the top.
 
     It links runs of equal labels, so one pass serves all classes and only a row is remembered.
+    Labels past the last class are not counted.
     """
 
     def __init__(self, num_classes: int) -> None:
@@ -55,7 +56,7 @@ class RegionCounter:
         self._last_row, self._last_regions = labels[-1:].copy(), first[which]
 
     def _count(self, classes: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(classes, weights, len(self.pixels)).astype(np.int64)
+        return np.bincount(classes, weights, len(self.pixels))[: len(self.pixels)].astype(np.int64)
 
 
 def _touching_runs(

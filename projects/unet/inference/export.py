@@ -1,8 +1,10 @@
 """One ONNX file that goes from raw pixels to labels."""
 
+import hashlib
 import io
 import json
 import logging
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -11,15 +13,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional as F
 
 from ..checkpoint import load_trained, write_atomically
-from ..data import DataInfo, conform_image
+from ..data import DataInfo
+from ..data.model_input import conform_raster
+from ..data.raster import Raster
 from ..errors import UserError
-from ..modeling import dense_logits, fold_batch_norm
-from .scores import average_logits
-from .segmenter import Segmenter, View
+from .deployed import Deployed, no_data_values
+from .no_data import mark_scores, no_data_label
+from .segmenter import Segmenter
 
 logger = logging.getLogger(__name__)
 
@@ -27,36 +31,6 @@ TOLERANCE = 2e-3  # Of a probability, between ONNX Runtime and PyTorch in fp32
 _OPSET = 18  # The first whose Resize can antialias
 _ALIGNMENT = "coordinate_transformation_mode"
 _PROBES = ((2, 97, 131), (1, 304, 64), (3, 5, 1))  # Batch, height, width
-
-
-class _Deployed(nn.Module):
-    """What a `Segmenter` computes on whole images, as one graph."""
-
-    def __init__(self, model: nn.Module, segmenter: Segmenter) -> None:
-        super().__init__()
-        self.model = fold_batch_norm(model)
-        self.spec, self.views, self.flip = segmenter.info.image, segmenter.views(), segmenter.flip
-        self.label_dtype = segmenter.label_dtype
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """N,H,W,C raw pixels in RGB order -> N,H,W labels and N,K,H,W probabilities."""
-        images = pixels.float().permute(0, 3, 1, 2).contiguous()
-        if self.spec.bgr and self.spec.channels >= 3:
-            images = torch.cat([images[:, :3].flip(1), images[:, 3:]], dim=1)
-        logits = [self._view_logits(images, view) for view in self.views]
-        if len(logits) == 1:
-            scores, probabilities = logits[0], logits[0].softmax(1)
-        else:
-            scores = probabilities = torch.stack(logits).softmax(2).mean(0)
-        return scores.argmax(1).to(self.label_dtype), probabilities
-
-    def _view_logits(self, images: Tensor, view: View) -> Tensor:
-        framed = images if view.is_identity else view.enter(images)
-        logits = dense_logits(self.model, framed)
-        if self.flip:
-            mirrored = dense_logits(self.model, framed.flip(3)).flip(3)
-            logits = average_logits(logits, mirrored)
-        return logits if view.is_identity else view.leave(logits, *images.shape[2:])
 
 
 def export_onnx(checkpoint: str | Path, output: str | Path, probabilities: bool = False) -> float:
@@ -69,9 +43,8 @@ def export_onnx(checkpoint: str | Path, output: str | Path, probabilities: bool 
     output = Path(output)
     if output.suffix.lower() != ".onnx" or output.is_dir():
         raise UserError(f"The output must be a file named *.onnx, not {output}.")
+    _require_replaceable(output)
     model, info, cfg = load_trained(checkpoint, device="cpu")
-    if output.exists() and output.samefile(cfg.MODEL.WEIGHTS):
-        raise UserError(f"{output} is the checkpoint itself.")
     if hasattr(model.sem_seg_head, "point_head"):
         raise _unexportable(model, "PointRend refines one image at a time, in a Python loop")
     if cfg.TEST.MODE == "slide":
@@ -79,20 +52,55 @@ def export_onnx(checkpoint: str | Path, output: str | Path, probabilities: bool 
     cfg.merge_from_list(["TEST.MODE", "whole", "SOLVER.EAGER", True])
     segmenter = Segmenter.from_config(cfg, model, info)
 
-    graph = _trace(_Deployed(model, segmenter), info)
+    graph = _trace(Deployed(model, segmenter), info)
     difference = check_onnx(graph.SerializeToString(), segmenter)
     if not probabilities:
         graph = onnx.utils.Extractor(graph).extract_model(["image"], ["labels"])
-    metadata = {"class_names": info.class_names, "class_colors": info.class_colors}
-    onnx.helper.set_model_props(graph, {key: json.dumps(v) for key, v in metadata.items()})
+    onnx.helper.set_model_props(graph, {key: json.dumps(v) for key, v in _metadata(info).items()})
     content = graph.SerializeToString()
+    content += _seal(content)
     check_onnx(content, segmenter, _PROBES[:1])
     output.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(output, content)
     return difference
 
 
-def _trace(deployed: _Deployed, info: DataInfo) -> Any:
+def _metadata(info: DataInfo) -> dict[str, Any]:
+    return {
+        "class_names": info.class_names,
+        "class_colors": info.class_colors,
+        "label_values": info.mask_values,
+        "mask_colors": info.mask_colors,
+        "mask_no_data": info.mask_no_data,
+        "no_data_label": no_data_label(info.num_classes),
+        "no_data_values": no_data_values(info),
+        "pixel_size": info.pixel_size,
+        "levels": info.levels,
+        "exif": info.exif,
+    }
+
+
+def _seal(content: bytes) -> bytes:
+    """One more metadata entry, to be appended: protobuf reads two messages in a row as one."""
+    import onnx
+
+    seal = onnx.ModelProto()
+    seal.metadata_props.add(key="sha256", value=json.dumps(hashlib.sha256(content).hexdigest()))
+    return seal.SerializeToString()
+
+
+def _require_replaceable(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    content, size = path.read_bytes() if path.is_file() else b"", len(_seal(b""))
+    if content[-size:] != _seal(content[:-size]):
+        raise UserError(
+            f"{path} is not known to be an unchanged export, and would be lost. Delete it, or "
+            "change --output."
+        )
+
+
+def _trace(deployed: Deployed, info: DataInfo) -> Any:
     example = torch.from_numpy(_probe(info, 2, 203, 277))
     free = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)
     try:
@@ -141,16 +149,17 @@ def check_onnx(
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Its errors come as exceptions too.
-    largest = 0.0
+    largest, last = 0.0, segmenter.num_classes - 1
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         for shape in probes:
             images = _probe(segmenter.info, *shape)
             labels, *probabilities = session.run(None, {"image": images})
-            conformed = (conform_image(image, segmenter.info.image) for image in images)
-            expected = torch.stack([segmenter.probabilities(i) for i in conformed]).numpy()
-            chosen = np.take_along_axis(expected, labels[:, None], axis=1)[:, 0]
-            gaps = [expected.max(1) - chosen, *(abs(p - expected) for p in probabilities)]
+            expected, ids = _expected(segmenter, images), np.minimum(labels, last)
+            chosen = np.take_along_axis(expected, ids[:, None], axis=1)[:, 0]
+            chosen[labels > last] = np.nan
+            pairs = [(chosen, expected.max(1)), *((p, expected) for p in probabilities)]
+            gaps = [abs(np.nan_to_num(a, nan=-1) - np.nan_to_num(b, nan=-1)) for a, b in pairs]
             largest = float(np.max([largest, *(gap.max() for gap in gaps)]))
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise UserError(f"The exported model fails its check: {_first_line(error)}") from error
@@ -162,8 +171,16 @@ def check_onnx(
     return largest
 
 
+def _expected(segmenter: Segmenter, images: np.ndarray) -> np.ndarray:
+    """N,H,W,C raw pixels -> N,K,H,W probabilities."""
+    rasters = (conform_raster(Raster(image), segmenter.info, "probe") for image in images)
+    return np.stack(
+        [mark_scores(segmenter.probabilities(r.pixels).numpy(), r.valid) for r in rasters]
+    )
+
+
 def _probe(info: DataInfo, count: int, height: int, width: int) -> np.ndarray:
-    """N,H,W,C generated images in the data's range, with both blobs and fine grain."""
+    """N,H,W,C generated images in the data's range, with blobs, fine grain and no-data."""
     generator, channels = torch.Generator().manual_seed(0), info.image.channels
     blobs = torch.randn(count, channels, height // 16 + 1, width // 16 + 1, generator=generator)
     grain = torch.randn(count, channels, height, width, generator=generator)
@@ -171,6 +188,9 @@ def _probe(info: DataInfo, count: int, height: int, width: int) -> np.ndarray:
     pixels = noise * info.std + info.mean
     if info.image.dtype != "float32":
         pixels = pixels.clip(0, info.max_value)
+    gaps = [*no_data_values(info), *[np.nan] * (info.image.dtype == "float32")]
+    for row, value in enumerate(gaps[:height]):
+        pixels[:, row, :4], pixels[:, row, 4:8, 0] = value, value
     return np.ascontiguousarray(pixels, info.image.dtype)
 
 

@@ -1,6 +1,5 @@
 """Segment files and folders. Reading, computing and writing overlap."""
 
-import os
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,19 +12,33 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from ..data.raster import Raster
 from ..errors import UserError
+from ..hardware import core_count
 from .background import map_ahead
 from .counting import RegionCounter
 from .jobs import Job, find_jobs
-from .outputs import OutputFolder, replacing
+from .no_data import mark_labels, mark_scores
+from .outputs import (
+    OVERLAY,
+    PNG_MASK,
+    PROBABILITIES,
+    TIFF_MASK,
+    OutputFolder,
+    open_output,
+    output_folders,
+)
 from .predictor import Predictor
 from .streaming import stream_tiff
-from .tiff import TIFF_SUFFIXES, TiffSource, write_tiff_mask
+from .tiff import TIFF_SUFFIXES, TiffSource
 from .transfer import download
+from .writers import probability_writer, write_overlay, write_png_mask, write_tiff_mask
 
 STREAM_PIXELS = 8192 * 8192  # A larger TIFF is streamed, and its mask is a TIFF.
 _QUEUE_BYTES = 512 << 20  # For images that wait to be segmented, and as much for those to write.
 _FILE_ERRORS = (UserError, OSError, MemoryError, torch.OutOfMemoryError)
+
+Notes = list[str]  # For the user, on one image's files
 
 
 class Summary(NamedTuple):
@@ -34,7 +47,8 @@ class Summary(NamedTuple):
 
 
 class _Input(NamedTuple):
-    image: np.ndarray | None  # None: to be streamed
+    image: Raster | None  # None: to be streamed
+    zoom: float
     tiff: TiffSource | None
 
 
@@ -50,30 +64,37 @@ def predict_files(
 
     A bad file is named on standard error and in the summary, and the rest are done.
     """
-    folder = OutputFolder(output, predictor.info)
-    jobs, problems = find_jobs(inputs, skip=folder.folders)
+    jobs, problems = find_jobs(inputs, skip=output_folders(Path(output)))
     if not jobs:
         raise UserError("\n".join(problems) or "There are no inputs.")
-    folder.claim(jobs)
     for problem in problems:
         print(f"Skipped {problem}", file=sys.stderr)
 
     done = 0
-    with folder.table_writer() as add_rows, tqdm(total=len(jobs), unit="image") as progress:
 
-        def finish(job: Job, result: Future[RegionCounter]) -> None:
-            nonlocal done
-            try:
-                counts = result.result()
-            except _FILE_ERRORS as error:
-                problems.append(f"{job.source}: {str(error).removeprefix(f'{job.source}: ')}")
-                progress.write(f"Skipped {problems[-1]}", file=sys.stderr)
-            else:
-                add_rows(job, counts)
-                done += 1
-            progress.update()
+    def finish(job: Job, result: Future[Notes]) -> None:
+        nonlocal done
+        try:
+            notes = result.result()
+        except _FILE_ERRORS as error:
+            problems.append(f"{job.source}: {str(error).removeprefix(f'{job.source}: ')}")
+            notes = [f"Skipped {problems[-1]}"]
+            if earlier := folder.record[job.name].mask:
+                notes.append(f"Kept its earlier {earlier}, marked as stale in the table.")
+        else:
+            done += 1
+        for note in notes:
+            progress.write(note, file=sys.stderr)
+        progress.update()
 
-        _Pipeline(predictor, folder, overlays, probabilities).run(jobs, finish)
+    with open_output(Path(output), predictor.info) as folder:
+        named = folder.claim(jobs)
+        for job, own in zip(jobs, named, strict=True):
+            if own != job:
+                note = f"{job.source} is named {own.name}, since {job.name} is another image's."
+                print(note, file=sys.stderr)
+        with tqdm(total=len(jobs), unit="image") as progress:
+            _Pipeline(predictor, folder, overlays, probabilities).run(named, finish)
     return Summary(done, problems)
 
 
@@ -83,16 +104,15 @@ class _Pipeline:
     ) -> None:
         self.predictor, self.segmenter, self.output = predictor, predictor.segmenter, output
         self.overlays, self.probabilities = overlays, probabilities
-        self._largest_bytes = 0
+        self.info, self._cores, self._largest_bytes = predictor.info, core_count(), 0
 
-    def run(self, jobs: list[Job], finish: Callable[[Job, Future[RegionCounter]], None]) -> None:
-        """Call `finish` for each job in order, with its counts or its error."""
-        writing: deque[tuple[Job, Future[RegionCounter]]] = deque()
+    def run(self, jobs: list[Job], finish: Callable[[Job, Future[Notes]], None]) -> None:
+        """Call `finish` for each job in order, with its notes or its error."""
+        writing: deque[tuple[Job, Future[Notes]]] = deque()
         reads = map_ahead(self._read, jobs, self._queue_length)
         with ThreadPoolExecutor() as writers, closing(reads):
             for job, read in zip(jobs, reads, strict=True):
                 try:
-                    self.output.clear(job)
                     result = writers.submit(self._compute(job, read.result()))
                 except _FILE_ERRORS as error:
                     result = Future()
@@ -105,57 +125,60 @@ class _Pipeline:
 
     def _queue_length(self) -> int:
         fitting = _QUEUE_BYTES // self._largest_bytes if self._largest_bytes else 1
-        return max(min(fitting, os.cpu_count() or 1), 1)
+        return max(min(fitting, self._cores), 1)
 
     def _read(self, job: Job) -> _Input:
-        tiff = _tiff_header(job.source)
+        tiff = _tiff_header(job.source, self.info.exif)
         if tiff and tiff.height * tiff.width > STREAM_PIXELS:
-            if tiff.streamable and self.segmenter.can_stream(tiff.height, tiff.width):
-                return _Input(None, tiff)
-            self.segmenter.check_memory(tiff.height, tiff.width, self.probabilities)
-        return _Input(self.predictor.read(job.source), tiff)
+            zoom = self.predictor.zoom(tiff.pixel_size, job.source)
+            if tiff.streamable and self.segmenter.can_stream(tiff.height, tiff.width, zoom):
+                return _Input(None, zoom, tiff)
+            self.segmenter.check_memory(tiff.height, tiff.width, self.probabilities, zoom)
+        return _Input(*self.predictor.read(job.source), tiff)
 
-    def _compute(self, job: Job, loaded: _Input) -> Callable[[], RegionCounter]:
+    def _compute(self, job: Job, loaded: _Input) -> Callable[[], Notes]:
         """Run the network, and return the work that is left for a writer."""
-        image, tiff = loaded
+        image, zoom, tiff = loaded
         if image is None:
             assert tiff is not None
             wanted = {"overlays": self.overlays, "probabilities": self.probabilities}
-            counts = stream_tiff(self.segmenter, job, tiff, self.output, **wanted)
-            return lambda: counts
+            with self.output.staging() as files:
+                counts = stream_tiff(self.segmenter, tiff, zoom, files, **wanted)
+                notes = self.output.commit(job, files, counts)
+            return lambda: notes
         if self.probabilities:
-            logits = self.segmenter.logits(image)
+            logits = self.segmenter.logits(image.pixels, zoom)
             labels, scores = download(self.segmenter.to_labels(logits)), download(logits.softmax(0))
         else:
-            labels, scores = download(self.segmenter.labels(image)), None
-        held = image.nbytes + labels.nbytes + (0 if scores is None else scores.nbytes)
+            labels, scores = download(self.segmenter.labels(image.pixels, zoom)), None
+        held = image.pixels.nbytes + labels.nbytes + (0 if scores is None else scores.nbytes)
         self._largest_bytes = max(self._largest_bytes, held)
         return lambda: self._write(job, image, labels, scores, tiff)
 
     def _write(
         self,
         job: Job,
-        image: np.ndarray,
+        image: Raster,
         labels: np.ndarray,
         scores: np.ndarray | None,
         tiff: TiffSource | None,
-    ) -> RegionCounter:
-        self.output.write_png_mask(job, labels)
-        if tiff and tiff.geo_tags:
-            with replacing(self.output.tiff_mask(job)) as path:
-                write_tiff_mask(path, [labels], tiff, self.segmenter.info)
-        if self.overlays:
-            self.output.write_overlay(job, image, labels)
-        if scores is not None:
-            with self.output.probability_writer(job, *labels.shape) as write:
-                write(0, scores)
-        counts = RegionCounter(self.segmenter.num_classes)
-        counts.add(labels)
-        return counts
+    ) -> Notes:
+        counts = RegionCounter(self.info.num_classes)
+        counts.add(mark_labels(labels, image.valid, self.info.num_classes))
+        with self.output.staging() as files:
+            write_png_mask(files[PNG_MASK], labels, self.info)
+            if tiff and tiff.geo_tags:
+                write_tiff_mask(files[TIFF_MASK], [labels], tiff, self.info)
+            if self.overlays:
+                write_overlay(files[OVERLAY], image.pixels, labels, self.info)
+            if scores is not None:
+                with probability_writer(files[PROBABILITIES], scores.shape) as write:
+                    write(0, mark_scores(scores, image.valid))
+            return self.output.commit(job, files, counts)
 
 
-def _tiff_header(path: Path) -> TiffSource | None:
+def _tiff_header(path: Path, exif: bool) -> TiffSource | None:
     try:
-        return TiffSource(path) if path.suffix.lower() in TIFF_SUFFIXES else None
+        return TiffSource(path, exif) if path.suffix.lower() in TIFF_SUFFIXES else None
     except UserError:
         return None  # The image reader goes by the content, and names any damage.

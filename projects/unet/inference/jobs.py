@@ -1,14 +1,18 @@
 """Which files to segment, and the name of each one's outputs."""
 
+import hashlib
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from ..data import list_images
 from ..errors import UserError
+
+_LONGEST_NAME = 251  # In bytes: file systems allow 255, and the suffix takes four.
 
 
 class Job(NamedTuple):
@@ -37,6 +41,20 @@ def find_jobs(inputs: Sequence[str | Path], skip: Sequence[Path]) -> tuple[list[
     ], problems
 
 
+def renamed_where_taken(jobs: Sequence[Job], is_taken: Callable[[str, Path], bool]) -> list[Job]:
+    """The jobs, with the image's folder before each name that is taken for its source."""
+    used, renamed = {name_key(job.name) for job in jobs}, []
+    for job in jobs:
+        if is_taken(job.name, job.source):
+            folder = Path(os.path.abspath(job.source)).parents[: job.name.count("/") + 1][-1].name
+            names = _alternatives(f"{folder}/{job.name}".lstrip("/"))
+            free = next(n for n in names if name_key(n) not in used and not is_taken(n, job.source))
+            used.add(name_key(free))
+            job = Job(job.source, free)
+        renamed.append(job)
+    return renamed
+
+
 def _expand(given: Path, skip: Sequence[Path]) -> tuple[Path, list[Path]]:
     if given.is_file():
         return given.parent, [given]
@@ -58,27 +76,35 @@ def _distinct_names(roots: dict[Path, Path]) -> list[str]:
     """Each path below its root, without its suffix; with more of the path where names clash."""
     paths = [path.relative_to(root) for path, root in roots.items()]
     stems = {
-        (_key(path.with_suffix("")), root) for path, root in zip(paths, roots.values(), strict=True)
+        (name_key(path.with_suffix("")), root) for path, root in zip(paths, roots.values(), strict=True)
     }
     if len({stem for stem, _ in stems}) < len(stems):
         common = os.path.commonpath(list(roots.values()))
         paths = [path.relative_to(common) for path in roots]
-    uses = Counter(_key(path.with_suffix("")) for path in paths)
-    shortened = (p.with_suffix("") if uses[_key(p.with_suffix(""))] == 1 else p for p in paths)
+    uses = Counter(name_key(path.with_suffix("")) for path in paths)
+    shortened = (p.with_suffix("") if uses[name_key(p.with_suffix(""))] == 1 else p for p in paths)
     return _numbered(path.as_posix() for path in shortened)
 
 
 def _numbered(names: Iterable[str]) -> list[str]:
     taken: dict[str, str] = {}
     for name in names:
-        free, number = name, 1
-        while _key(free) in taken:
-            number += 1
-            free = f"{name}~{number}"
-        taken[_key(free)] = free
+        free = next(other for other in _alternatives(name) if name_key(other) not in taken)
+        taken[name_key(free)] = free
     return list(taken.values())
 
 
-def _key(name: str | Path) -> str:
+def _alternatives(name: str) -> Iterator[str]:
+    """The name, and then with a number. The end of one that is too long becomes its digest."""
+    folder, slash, stem = name.rpartition("/")
+    for number in count(1):
+        own = f"{stem}~{number}" if number > 1 else stem
+        if len(stored := os.fsencode(own)) > _LONGEST_NAME:
+            start = stored[: _LONGEST_NAME - 9].decode(errors="ignore")
+            own = f"{start}~{hashlib.sha256(stored).hexdigest()[:8]}"
+        yield folder + slash + own
+
+
+def name_key(name: str | Path) -> str:
     """Names with one key are one file on some file systems."""
     return unicodedata.normalize("NFC", str(name)).casefold()

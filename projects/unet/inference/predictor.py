@@ -6,8 +6,10 @@ import numpy as np
 import torch
 
 from ..checkpoint import load_trained
-from ..data import conform_image, read_image
+from ..data.model_input import model_input, pixel_zoom
+from ..data.raster import Raster
 from ..errors import UserError
+from .no_data import mark_labels, mark_scores, no_data_label
 from .segmenter import Segmenter
 from .transfer import download
 
@@ -29,26 +31,35 @@ class Predictor:
     ) -> None:
         model, self.info, cfg = load_trained(checkpoint, opts, device)
         self.class_names = self.info.class_names
+        self.no_data_label = no_data_label(self.info.num_classes)
         self.segmenter = Segmenter.from_config(cfg, model, self.info)
 
     def labels(self, image: ImageOrPath) -> np.ndarray:
-        """H,W class ids: uint8, or int16 past 256 classes."""
-        return download(self.segmenter.labels(self.read(image)))
+        """H,W indices into `class_names`, or `no_data_label`: uint8; int16 from 256 classes on."""
+        raster, zoom = self.read(image)
+        labels = download(self.segmenter.labels(raster.pixels, zoom))
+        return mark_labels(labels, raster.valid, self.info.num_classes)
 
     __call__ = labels
 
     def probabilities(self, image: ImageOrPath) -> np.ndarray:
-        """K,H,W float32."""
-        return download(self.segmenter.probabilities(self.read(image)))
+        """K,H,W float32; NaN at no-data."""
+        raster, zoom = self.read(image)
+        scores = download(self.segmenter.probabilities(raster.pixels, zoom))
+        return mark_scores(scores, raster.valid)
 
     def logits(self, image: ImageOrPath) -> np.ndarray:
-        """K,H,W float32. With test-time augmentation, the log of the mean probability."""
-        return download(self.segmenter.logits(self.read(image)))
+        """The same before the softmax. With augmentation, the log of the mean probability."""
+        raster, zoom = self.read(image)
+        return mark_scores(download(self.segmenter.logits(raster.pixels, zoom)), raster.valid)
 
-    def read(self, image: ImageOrPath) -> np.ndarray:
-        """The H,W,C pixels in the model's depth and channel order."""
-        if isinstance(image, str | Path):
-            return conform_image(read_image(image), self.info.image, image)
-        if not isinstance(image, np.ndarray):
+    def read(self, image: ImageOrPath) -> tuple[Raster, float]:
+        """The image in the model's depth and channel order, and its zoom for the `segmenter`."""
+        if not isinstance(image, str | Path | np.ndarray):
             raise UserError(f"An image is a path or a NumPy array, not {type(image).__name__}.")
-        return conform_image(image, self.info.image)
+        raster = model_input(image, self.info)
+        return raster, self.zoom(raster.pixel_size, image)
+
+    def zoom(self, pixel_size: float | None, name: object) -> float:
+        """A model that resizes every image to one size takes any pixel size."""
+        return pixel_zoom(pixel_size, self.info, name) if self.segmenter.takes_zoom else 1.0

@@ -51,5 +51,5 @@ def check_finite(total: Tensor) -> None:
     if not math.isfinite(total):
         raise UserError(
             "The network's output is NaN or infinite. Look for pixels far outside the training "
-            "range, such as a no-data value."
+            "range, such as an untagged no-data value."
         )

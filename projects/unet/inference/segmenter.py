@@ -74,6 +74,7 @@ class Segmenter:
         self._framings = [Framing(round(size), aug_max_size) for size in min_sizes] or [
             replace(framing, zoom=scale) for scale in scales
         ]
+        self.takes_zoom = not (min_size or letterbox or min_sizes)
         self._scale_factor, self._memory = scale_factor, free_memory(self.device)
         slide = BlendingTiler((crop_size[0], crop_size[1]), (stride[0], stride[1]))
         self._tiled = TiledNetwork(self.network, mode, slide, flip, self._memory, tile_pixels)
@@ -102,8 +103,8 @@ class Segmenter:
 
     def views(self, height: int = 0, width: int = 0, zoom: float = 1.0) -> list[View]:
         """Each way in which an image of this size is shown to the network; by default, of any."""
-        factor, first = self._scale_factor * zoom, self._framings[0]
-        if factor != 1 and not (first.min_size or first.letterbox):
+        factor = self._scale_factor * zoom
+        if factor != 1 and self.takes_zoom:
             return [Rescaling.by(factor * framing.zoom) for framing in self._framings]
         return [
             _NATIVE if view.is_identity or (height and view.is_native(height, width)) else view

@@ -1,21 +1,34 @@
 """Segment a TIFF too large for memory, from file to file."""
 
+from collections import deque
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from itertools import starmap
 
 import numpy as np
+from torch import Tensor
 from tqdm import tqdm
 
-from ..data import conform_image
+from ..data import DataInfo
+from ..data.levels import measure_levels, require_in_range
+from ..data.model_input import conform_raster
 from ..hardware import release_freed_memory
 from .background import consume_behind
 from .counting import RegionCounter
-from .jobs import Job
-from .outputs import OutputFolder, replacing
+from .no_data import mark_labels, mark_scores
+from .outputs import OVERLAY, PROBABILITIES, TIFF_MASK, Staged
 from .segmenter import Segmenter
-from .tiff import RowWindow, TiffSource, write_tiff_mask
+from .tiff import RowWindow, TiffSource
+from .transfer import as_tensor
+from .writers import probability_writer, write_overlay, write_tiff_mask
 
 _OVERLAY_SIDE = 4096
+_LEVEL_SAMPLES = 1 << 18
+
+
+class _TensorRows(RowWindow):
+    def __getitem__(self, rows: slice) -> Tensor:
+        return as_tensor(self.read(rows.start, rows.stop))
 
 
 class _Thumbnail:
@@ -33,38 +46,63 @@ class _Thumbnail:
 
 def stream_tiff(
     segmenter: Segmenter,
-    job: Job,
     source: TiffSource,
-    output: OutputFolder,
+    zoom: float,
+    files: Staged,
     *,
     overlays: bool,
     probabilities: bool,
 ) -> RegionCounter:
     """Write a tiled TIFF mask, and as asked a reduced overlay and the probabilities."""
     info, size = segmenter.info, (source.height, source.width)
+    _check_range(source, info)
     counts = RegionCounter(info.num_classes)
     picture, mask = (_Thumbnail(-(-max(size) // _OVERLAY_SIDE)) for _ in range(2))
+    waiting: deque[np.ndarray] = deque()  # The validity of rows that are read and not yet written
+    validity = RowWindow((waiting.popleft() for _ in range(source.height)), size, bool)
     with ExitStack() as stack:
         stored = stack.enter_context(closing(source.blocks()))
-        blocks = (picture.add(conform_image(block, info.image, job.source)) for block in stored)
-        image = RowWindow(blocks, (*size, info.image.channels), info.image.dtype)
+
+        def blocks() -> Iterator[np.ndarray]:
+            for block in (conform_raster(raster, info, source.path) for raster in stored):
+                everywhere = np.broadcast_to(True, block.pixels.shape[:2])
+                waiting.append(everywhere if block.valid is None else block.valid)
+                yield picture.add(block.pixels)
+
+        image = _TensorRows(blocks(), (*size, info.image.channels), info.image.dtype)
         progress = stack.enter_context(tqdm(total=source.height, unit="row", leave=False))
-        mask_path = stack.enter_context(replacing(output.tiff_mask(job)))
         if probabilities:
-            write_probabilities = stack.enter_context(output.probability_writer(job, *size))
+            writer = probability_writer(files[PROBABILITIES], (info.num_classes, *size))
+            write_probabilities = stack.enter_context(writer)
 
         def record(labels: np.ndarray, scores: np.ndarray | None) -> np.ndarray:
+            rows = validity.read(mask.rows, mask.rows + len(labels))
+            valid = None if rows.all() else rows
             if scores is not None:
-                write_probabilities(mask.rows, scores)
-            counts.add(labels)
+                write_probabilities(mask.rows, mark_scores(scores, valid))
+            counts.add(mark_labels(labels, valid, info.num_classes))
             progress.update(len(labels))
             release_freed_memory()
             return mask.add(labels)
 
         consume_behind(
-            lambda bands: write_tiff_mask(mask_path, starmap(record, bands), source, info),
-            segmenter.stream(image, probabilities),
+            lambda bands: write_tiff_mask(files[TIFF_MASK], starmap(record, bands), source, info),
+            segmenter.stream(image, probabilities, zoom),
         )
     if overlays:
-        output.write_overlay(job, np.concatenate(picture.bands), np.concatenate(mask.bands))
+        pixels, labels = np.concatenate(picture.bands), np.concatenate(mask.bands)
+        write_overlay(files[OVERLAY], pixels, labels, info)
     return counts
+
+
+def _check_range(source: TiffSource, info: DataInfo) -> None:
+    """A pass of its own: one dark band says nothing, and reading costs little beside the network."""
+    if info.levels is None or info.image.dtype == "uint8":
+        return
+    step, samples = source.height * source.width // _LEVEL_SAMPLES | 1, []
+    with closing(source.blocks()) as stored:
+        for block in (conform_raster(raster, info, source.path) for raster in stored):
+            pixels = block.pixels.reshape(-1, info.image.channels)[::step]
+            valid = block.valid
+            samples.append(pixels.copy() if valid is None else pixels[valid.ravel()[::step]])
+    require_in_range(measure_levels(np.concatenate(samples)), info, source.path)

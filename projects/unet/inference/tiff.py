@@ -1,74 +1,93 @@
-"""Read a TIFF by rows and write a tiled one, with neither in memory."""
+"""Read a TIFF by rows, without holding it in memory."""
 
 import os
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from torch import Tensor
 
-from ..data import DataInfo
 from ..data.images import reading
 from ..data.raster import Raster
+from ..data.tiff_tags import mask_page, tagged_raster
 from .background import map_ahead
-from .drawing import palette
-from .transfer import as_tensor
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 
 # GeoTIFF's pixel scale, tie points, transformation and keys, and rational polynomial coefficients.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
-_TILE = 256
 _BLOCK_BYTES, _READ_AHEAD_BYTES, _MAX_BLOCK_BYTES = 16 << 20, 64 << 20, 256 << 20
 
 
 class TiffSource:
-    """A TIFF's header. If it is `streamable`, `blocks` decodes it a few rows at a time."""
+    """A TIFF's header. If it is `streamable`, `blocks` decodes it a few rows at a time.
 
-    def __init__(self, path: Path) -> None:
+    `exif` says whether the orientation tag counts.
+    """
+
+    def __init__(self, path: Path, exif: bool = True) -> None:
         import tifffile
 
         self.path = path
         with reading(path), tifffile.TiffFile(path) as tiff:
-            page = self._page = tiff.pages.first
-            planes, depth, self.height, self.width, samples = page.shaped
-            self.channels, self.byteorder = planes * samples, tiff.byteorder
-            upright = page.tags.valueof("Orientation", 1) == 1
+            page, mask = tiff.pages.first, mask_page(tiff)
+            self._pixels = _PageReader(page, tiff.byteorder)
+            self._mask = None if mask is None else _PageReader(mask, tiff.byteorder)
+            self._tags = tagged_raster(tiff, np.empty(0))
+            _, depth, self.height, self.width, _ = page.shaped
+            self.byteorder, self.pixel_size = tiff.byteorder, self._tags.pixel_size
+            upright = not exif or self._tags.orientation not in range(2, 9)
             self.geo_tags = [t.astuple() for t in page.tags if upright and t.code in _GEO_TAGS]
-
-            self._is_raw = page.is_final and not page.is_tiled
-            self._segment_rows = 1 if self._is_raw else page.tilelength or page.rowsperstrip
-            self._row_bytes = max(page.nbytes // self.height, 1)
-            self._decode = page.decode  # Reads the tags it needs while the file is open.
+            sizes = (series.size for series in tiff.series if not series.keyframe.is_mask)
             self.streamable = (
                 upright
                 and depth == 1
                 and page.bitspersample >= 8
                 and page.photometric in _plain_photometrics(page)
-                and [series.size for series in tiff.series if series.size >= page.size]
-                == [page.size]
-                and self._segment_rows * self._row_bytes <= _MAX_BLOCK_BYTES
+                and [size for size in sizes if size >= page.size] == [page.size]
+                and all(reader.in_parts for reader in (self._pixels, self._mask) if reader)
             )
 
-    def blocks(self) -> Generator[np.ndarray, None, None]:
-        """h,W,C pixels from the top down, as `read_image` would give them."""
+    def blocks(self) -> Generator[Raster, None, None]:
+        """Groups of rows from the top down, as `read_raster` would give them."""
+        with reading(self.path), self.path.open("rb") as file, ExitStack() as stack:
+            mask, top = None, 0
+            if self._mask:
+                blocks = stack.enter_context(closing(self._mask.blocks(file.fileno())))
+                mask = RowWindow((b[..., 0] for b in blocks), (self.height, self.width), bool)
+            for pixels in stack.enter_context(closing(self._pixels.blocks(file.fileno()))):
+                valid = mask.read(top, top + len(pixels)).copy() if mask else None
+                top += len(pixels)
+                yield replace(self._tags, pixels=pixels, valid=valid)
+
+
+class _PageReader:
+    def __init__(self, page: Any, byteorder: str) -> None:
+        self._page, self.byteorder = page, byteorder
+        _, _, self.height, self.width, _ = page.shaped
+        self._is_raw = page.is_final and not page.is_tiled
+        self._segment_rows = 1 if self._is_raw else page.tilelength or page.rowsperstrip
+        self._row_bytes = max(page.nbytes // self.height, 1)
+        self._decode = page.decode  # Reads the tags it needs while the file is open.
+        self.in_parts = self._segment_rows * self._row_bytes <= _MAX_BLOCK_BYTES
+
+    def blocks(self, file: int) -> Generator[np.ndarray, None, None]:
+        """h,W,C pixels as stored, from the top down."""
         rows = max(_BLOCK_BYTES // self._row_bytes // self._segment_rows, 1) * self._segment_rows
         ahead = max(_READ_AHEAD_BYTES // (rows * self._row_bytes), 1)
-        with reading(self.path), self.path.open("rb") as file:
 
-            def read(top: int) -> np.ndarray:
-                fill = self._read_raw if self._is_raw else self._read_segments
-                planes, _, _, _, samples = self._page.shaped
-                shape = planes, min(rows, self.height - top), self.width, samples
-                block = np.empty(shape, self._page.dtype)
-                fill(file.fileno(), top, block)
-                return Raster(np.moveaxis(block, 0, 2).reshape(*shape[1:3], -1)).as_image().pixels
+        def read(top: int) -> np.ndarray:
+            planes, _, _, _, samples = self._page.shaped
+            shape = planes, min(rows, self.height - top), self.width, samples
+            block = np.empty(shape, self._page.dtype)
+            (self._read_raw if self._is_raw else self._read_segments)(file, top, block)
+            return np.moveaxis(block, 0, 2).reshape(*shape[1:3], -1)
 
-            with closing(map_ahead(read, range(0, self.height, rows), lambda: ahead)) as blocks:
-                yield from (block.result() for block in blocks)
+        with closing(map_ahead(read, range(0, self.height, rows), lambda: ahead)) as blocks:
+            yield from (block.result() for block in blocks)
 
     def _read_raw(self, file: int, top: int, block: np.ndarray) -> None:
         stored = block.dtype.newbyteorder(self.byteorder)
@@ -96,7 +115,7 @@ class TiffSource:
 
 def _plain_photometrics(page: Any) -> tuple[int, ...]:
     """Grey and RGB; and YCbCr under JPEG, whose decoder turns it into RGB."""
-    return (1, 2, 6) if page.compression == 7 else (1, 2)
+    return (1, 2, 6) if page.compression == 7 and page.planarconfig == 1 else (1, 2)
 
 
 def _read(file: int, offset: int, size: int) -> bytes:
@@ -120,9 +139,6 @@ class RowWindow:
         self._buffer = self._unread = np.empty((0, *shape[1:]), dtype)
         self._top = self._bottom = 0
 
-    def __getitem__(self, rows: slice) -> Tensor:
-        return as_tensor(self.read(rows.start, rows.stop))
-
     def read(self, top: int, bottom: int) -> np.ndarray:
         bottom = min(bottom, self.shape[0])
         if not self._top <= top <= self._bottom <= bottom:
@@ -140,36 +156,3 @@ class RowWindow:
             filled += len(taken)
         self._top, self._bottom = top, bottom
         return rows
-
-
-def write_tiff_mask(
-    path: Path, bands: Iterable[np.ndarray], source: TiffSource, info: DataInfo
-) -> None:
-    """Write h,W bands of labels as a tiled, compressed TIFF with the source's geo-referencing."""
-    import tifffile
-
-    shape = source.height, source.width
-    dtype = np.dtype(np.uint8 if info.num_classes <= 256 else np.uint16)
-
-    def tiles() -> Iterator[np.ndarray]:
-        labels = RowWindow(bands, shape, dtype)
-        for top in range(0, source.height, _TILE):
-            row = labels.read(top, top + _TILE).copy()
-            yield from (row[:, left : left + _TILE] for left in range(0, source.width, _TILE))
-
-    tifffile.imwrite(
-        path,
-        tiles(),
-        shape=shape,
-        dtype=dtype,
-        tile=(_TILE, _TILE),
-        photometric="palette",
-        colormap=palette(info).T.astype(np.uint16) * 257,
-        compression="zlib",
-        compressionargs={"level": 1},
-        bigtiff=source.height * source.width * dtype.itemsize >= 2**31,
-        byteorder=source.byteorder,
-        extratags=source.geo_tags,
-        metadata=None,
-        buffersize=_BLOCK_BYTES,
-    )
