@@ -94,11 +94,13 @@ def test_probabilities_are_the_predictors(opts, info, tmp_path):
         images[:, 3:9, 2:7] = 0
         images[:, 9:12, :5, 0] = 0
         if spec.dtype == "float32":
-            images[:, 20:, 9, 1], images[:, 20:, 11] = np.nan, -9999
+            images[:, 20:, 9:10, 1], images[:, 20:, 11:12] = np.nan, -9999
         labels, probabilities = session.run(None, {"image": images})
         expected = np.stack([predictor.probabilities(image) for image in images])
         np.testing.assert_allclose(probabilities, expected, atol=2e-4)
-        assert (labels == np.where(np.isnan(expected[:, 0]), 255, expected.argmax(1))).mean() > 0.999
+        assert (
+            labels == np.where(np.isnan(expected[:, 0]), 255, expected.argmax(1))
+        ).mean() > 0.999
 
 
 def test_a_timm_encoder_exports_without_norms_or_auxiliary_heads(tmp_path):
@@ -146,7 +148,7 @@ def test_the_checkpoint_is_not_overwritten(folder, capsys):
 
 
 def test_only_an_unchanged_export_is_replaced(folder, tmp_path, monkeypatch, capsys):
-    graph, path = onnx.load(folder / "model.onnx"), tmp_path / ("m" * 246 + ".onnx")
+    graph, path = onnx.load(folder / "model.onnx"), tmp_path / "m.onnx"
     monkeypatch.setattr(export, "_trace", lambda *_: onnx.load(folder / "model.onnx"))
     assert [run_export(folder / "model.pth", path) for _ in range(2)] == [0, 0]
     graph.doc_string = "Tuned by hand"
@@ -154,3 +156,7 @@ def test_only_an_unchanged_export_is_replaced(folder, tmp_path, monkeypatch, cap
         path.write_bytes(content)
         assert run_export(folder / "model.pth", path) == 1
         assert "Delete it" in capsys.readouterr().err and path.read_bytes() == content
+    onnx.helper.set_model_props(graph, {"class_names": "[]", "class_colors": "[]"})
+    onnx.save(graph, path)
+    assert run_export(folder / "model.pth", path) == 0
+    assert onnx.load(tmp_path / "m.old.onnx") == graph

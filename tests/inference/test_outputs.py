@@ -41,7 +41,9 @@ def correct(path):
 
 
 def listed(folder="out"):
-    return [(r["image"], r["mask"], r["status"]) for r in read_table(Path(folder, "areas.csv"))][::3]
+    return [(r["image"], r["mask"], r["status"]) for r in read_table(Path(folder, "areas.csv"))][
+        ::3
+    ]
 
 
 def test_a_corrected_mask_stays_and_the_new_one_lies_apart(predict, predictor, capsys):

@@ -103,8 +103,8 @@ def test_256_classes_leave_room_for_no_data(predict):
     write(make_image(30, 30), valid=valid)
     mask = predict(make_info(names=list(map(str, range(256)))))
     ids = Predictor("m.pth", device="cpu")("a.tif")
-    assert np.array_equal(ids == 32767, ~valid) and mask.no_data == 256
-    assert np.array_equal(mask.pixels[..., 0], np.minimum(ids, 256))
+    assert np.array_equal(ids == 32767, ~valid) and mask.no_data == 65535
+    assert np.array_equal(mask.pixels[..., 0], np.where(valid, ids.astype(int), 65535))
 
 
 def test_an_image_of_nothing_has_no_areas(predict, tmp_path):

@@ -5,9 +5,10 @@ import io
 import json
 import logging
 import os
+import shutil
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def export_onnx(checkpoint: str | Path, output: str | Path, probabilities: bool 
     output = Path(output)
     if output.suffix.lower() != ".onnx" or output.is_dir():
         raise UserError(f"The output must be a file named *.onnx, not {output}.")
-    _require_replaceable(output)
+    backup = _backup_for(output)
     model, info, cfg = load_trained(checkpoint, device="cpu")
     if hasattr(model.sem_seg_head, "point_head"):
         raise _unexportable(model, "PointRend refines one image at a time, in a Python loop")
@@ -61,6 +62,9 @@ def export_onnx(checkpoint: str | Path, output: str | Path, probabilities: bool 
     content += _seal(content)
     check_onnx(content, segmenter, _PROBES[:1])
     output.parent.mkdir(parents=True, exist_ok=True)
+    if backup:
+        shutil.copy2(output, backup)
+        logger.warning("Kept %s as %s: it may have been edited.", output, backup)
     write_atomically(output, content)
     return difference
 
@@ -89,15 +93,22 @@ def _seal(content: bytes) -> bytes:
     return seal.SerializeToString()
 
 
-def _require_replaceable(path: Path) -> None:
-    if not os.path.lexists(path):
-        return
+def _backup_for(path: Path) -> Path | None:
+    """Where to keep an export that has no seal. Any other file but an unchanged one is refused."""
+    import onnx
+
     content, size = path.read_bytes() if path.is_file() else b"", len(_seal(b""))
-    if content[-size:] != _seal(content[:-size]):
-        raise UserError(
-            f"{path} is not known to be an unchanged export, and would be lost. Delete it, or "
-            "change --output."
-        )
+    if not os.path.lexists(path) or content[-size:] == _seal(content[:-size]):
+        return None
+    with suppress(Exception):  # Not ONNX
+        keys = {entry.key for entry in onnx.load_from_string(content).metadata_props}
+        backup = path.with_suffix(".old.onnx")
+        if keys == {"class_names", "class_colors"} and not os.path.lexists(backup):
+            return backup
+    raise UserError(
+        f"{path} is not as `unet export` wrote it, and would be lost. Delete it, or change "
+        "--output."
+    )
 
 
 def _trace(deployed: Deployed, info: DataInfo) -> Any:

@@ -76,7 +76,8 @@ def _distinct_names(roots: dict[Path, Path]) -> list[str]:
     """Each path below its root, without its suffix; with more of the path where names clash."""
     paths = [path.relative_to(root) for path, root in roots.items()]
     stems = {
-        (name_key(path.with_suffix("")), root) for path, root in zip(paths, roots.values(), strict=True)
+        (name_key(path.with_suffix("")), root)
+        for path, root in zip(paths, roots.values(), strict=True)
     }
     if len({stem for stem, _ in stems}) < len(stems):
         common = os.path.commonpath(list(roots.values()))

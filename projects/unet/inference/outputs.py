@@ -1,5 +1,6 @@
-"""The folder of `unet predict`, in which only files that are still as it wrote them are replaced."""
+"""The folder of `unet predict`, where only files that are still as it wrote them are replaced."""
 
+import fcntl
 import functools
 import os
 import re
@@ -82,9 +83,9 @@ class OutputFolder:
 
     def claim(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs, under names that no other image has. Their earlier outputs become stale."""
-        jobs = renamed_where_taken(jobs, self._is_taken)
+        given, jobs = jobs, renamed_where_taken(jobs, self._is_taken)
         inputs = {_identity(job.source) for job in jobs} - {None}
-        for job in jobs:
+        for job in dict.fromkeys([*given, *jobs]):
             earlier = (path for path, _ in self.record[job.name].files)
             for path in map(self.root.joinpath, (*(k.path(job.name) for k in KINDS), *earlier)):
                 if _identity(path) in inputs:
@@ -146,7 +147,12 @@ class OutputFolder:
             (self.root / path).unlink(missing_ok=True)
 
         mask, info = targets.get(PNG_MASK) or targets[TIFF_MASK], self.info
-        columns = info.class_names, info.mask_values, counts.pixels.tolist(), counts.regions.tolist()
+        columns = (
+            info.class_names,
+            info.mask_values,
+            counts.pixels.tolist(),
+            counts.regions.tolist(),
+        )
         source = str(job.source), os.path.realpath(job.source), file_digest(job.source)
         self.record.put(Entry(job.name, *source, files, mask, list(zip(*columns, strict=True))))
         if kept:
@@ -221,8 +227,6 @@ def _variants(word: str) -> Iterator[str]:
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """The system releases the lock of a process that is killed."""
-    import fcntl
-
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

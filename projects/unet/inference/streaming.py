@@ -96,7 +96,7 @@ def stream_tiff(
 
 
 def _check_range(source: TiffSource, info: DataInfo) -> None:
-    """A pass of its own: one dark band says nothing, and reading costs little beside the network."""
+    """A pass of its own: one dark band says nothing, and reading is cheap beside the network."""
     if info.levels is None or info.image.dtype == "uint8":
         return
     step, samples = source.height * source.width // _LEVEL_SAMPLES | 1, []

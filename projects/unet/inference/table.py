@@ -9,7 +9,17 @@ from pathlib import Path
 
 from .record import Entry, is_inside
 
-_COLUMNS = "image mask class_id class pixels share regions mask_value status".split()
+_COLUMNS = [
+    "image",
+    "mask",
+    "class_id",
+    "class",
+    "pixels",
+    "share",
+    "regions",
+    "mask_value",
+    "status",
+]
 
 
 def write_table(path: Path, images: Iterable[tuple[Entry, str]]) -> None:

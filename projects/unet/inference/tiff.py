@@ -1,7 +1,7 @@
 """Read a TIFF by rows, without holding it in memory."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -34,8 +34,8 @@ class TiffSource:
         self.path = path
         with reading(path), tifffile.TiffFile(path) as tiff:
             page, mask = tiff.pages.first, mask_page(tiff)
-            self._pixels = _PageReader(page, tiff.byteorder)
-            self._mask = None if mask is None else _PageReader(mask, tiff.byteorder)
+            self._pixels = _PageReader(page)
+            self._mask = None if mask is None else _PageReader(mask)
             self._tags = tagged_raster(tiff, np.empty(0))
             _, depth, self.height, self.width, _ = page.shaped
             self.byteorder, self.pixel_size = tiff.byteorder, self._tags.pixel_size
@@ -65,8 +65,8 @@ class TiffSource:
 
 
 class _PageReader:
-    def __init__(self, page: Any, byteorder: str) -> None:
-        self._page, self.byteorder = page, byteorder
+    def __init__(self, page: Any) -> None:
+        self._page = page
         _, _, self.height, self.width, _ = page.shaped
         self._is_raw = page.is_final and not page.is_tiled
         self._segment_rows = 1 if self._is_raw else page.tilelength or page.rowsperstrip
@@ -90,7 +90,7 @@ class _PageReader:
             yield from (block.result() for block in blocks)
 
     def _read_raw(self, file: int, top: int, block: np.ndarray) -> None:
-        stored = block.dtype.newbyteorder(self.byteorder)
+        stored = block.dtype.newbyteorder(self._page.parent.byteorder)
         for index, plane in enumerate(block):
             offset = self._page.dataoffsets[0] + (index * self.height + top) * plane[0].nbytes
             plane[:] = np.frombuffer(_read(file, offset, plane.nbytes), stored).reshape(plane.shape)
