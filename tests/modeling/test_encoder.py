@@ -36,6 +36,12 @@ def test_unusual_encoders_train_and_predict_at_any_size(name):
         assert relative_error(logits, dense_logits(model, images)) < 0.05
 
 
+def test_swin_refuses_export_at_once():
+    encoder = TimmEncoder("swin_tiny_patch4_window7_224", 3, depth=3, pretrained=False)
+    with pytest.raises(UserError, match="Choose another"):
+        torch.export.export(encoder, (torch.zeros(1, 3, 8, 8),))
+
+
 def pooled(x):
     return [F.avg_pool2d(x, 2), F.avg_pool2d(x, 4)]
 

@@ -31,7 +31,8 @@ class TimmEncoder(nn.Module):
                 f"reach {2 ** (depth - 1)}, as MODEL.BACKBONE.UNET_CHANNELS has {depth} entries."
             )
         self._options: dict[str, Any] = {"out_indices": tuple(range(len(kept)))}
-        if published.get("architecture", name).startswith("swin"):
+        self._is_swin = published.get("architecture", name).startswith("swin")
+        if self._is_swin:
             self._options["strict_img_size"] = False
         self.net = self._create(**self._options).eval()
         self.widths: list[int] = self.net.feature_info.channels()
@@ -117,6 +118,9 @@ class TimmEncoder(nn.Module):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Images N,C,H,W to a feature N,width,H / stride,W / stride for each stage."""
+        # Left to try, the tracer spends many minutes on Swin's masks.
+        if torch.compiler.is_exporting() and (self._is_swin or self._sizing.windows):
+            raise UserError(f"{self.name} cuts its input into windows. Choose another encoder.")
         return self._sizing.run(self._stages, x)
 
     def _stages(self, x: Tensor) -> list[Tensor]:
