@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 from detectron2.engine import HookBase
-from PIL import Image
+from PIL import Image, ImageOps
 
 import unet_command
 from unet.checkpoint import read_checkpoint
@@ -104,3 +104,25 @@ def terminate(trainer):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def write_striped(folder, seeds):
+    """One unsplit folder of distinct images, whose stripes are labelled 1 to 3 or void."""
+    colors = np.array([[90, 90, 90], [40, 40, 200], [200, 40, 40], [40, 200, 40]])
+    for kind in ("images", "masks"):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+    for seed in seeds:
+        rng = np.random.RandomState(seed)  # Its stream never changes.
+        mask = rng.randint(4, size=(6, 4)).repeat(6, 0).repeat(12, 1).astype(np.uint8)
+        image = (colors[mask] + rng.randint(-30, 30, (*mask.shape, 3))).astype(np.uint8)
+        Image.fromarray(image).save(folder / f"images/{seed}.png")
+        Image.fromarray(mask).save(folder / f"masks/{seed}.png")
+    (folder / "dataset.yaml").write_text("classes: [blue, red, green]\nvoid: 0\n")
+    return folder
+
+
+def add_mirrored(folder, seeds):
+    for seed in seeds:
+        for kind in ("images", "masks"):
+            mirrored = ImageOps.mirror(Image.open(folder / kind / f"{seed}.png"))
+            mirrored.save(folder / kind / f"{seed}m.png")

@@ -42,10 +42,10 @@ class RedChannelSegmenter:
     def __init__(self, dataset, device="cpu"):
         self.info, self.num_classes, self.device = dataset.info, dataset.info.num_classes, device
 
-    def labels(self, image):
+    def labels(self, image, zoom=1.0):
         return torch.tensor(image[..., 0], device=self.device)
 
-    def probabilities(self, image):
+    def probabilities(self, image, zoom=1.0):
         return torch.eye(self.num_classes)[self.labels(image).long()].permute(2, 0, 1)
 
     def to_labels(self, scores):

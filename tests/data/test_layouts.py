@@ -203,7 +203,7 @@ def test_cvat_with_a_background_that_is_not_black(tmp_path):
 
 
 def test_roboflow(tmp_path):
-    lay_out(tmp_path, "{split}/x_jpg.rf.{n}.jpg", "{split}/x_jpg.rf.{n}_mask.png")
+    lay_out(tmp_path, "{split}/{n}_jpg.rf.9f{n}.jpg", "{split}/{n}_jpg.rf.9f{n}_mask.png")
     for split in SPLITS:
         save(tmp_path / split / "_classes.csv", "Pixel Value, Class\n0, background\n1, a b\n2, c")
     (tmp_path / "val").rename(tmp_path / "valid")

@@ -19,12 +19,13 @@ class Layout:
     pads: bool = False  # Whether its image can leave part of the canvas uncovered
 
 
-def plan_layout(recipe: Recipe, sizes: np.ndarray) -> Layout:
-    """The smallest layout that holds any draw on images of these N,2 sizes."""
-    sizes = np.unique(sizes, axis=0).astype(np.int64)
+def plan_layout(recipe: Recipe, sizes: np.ndarray, zooms: np.ndarray | float = 1.0) -> Layout:
+    """The smallest layout that holds any draw on images of these N,2 sizes, at these N zooms."""
+    distinct = np.unique(np.column_stack([sizes, zooms * np.ones(len(sizes))]), axis=0)
+    sizes, zooms = distinct[:, :2].astype(np.int64), distinct[:, 2]
     if recipe.quarter_turns:
-        sizes = np.concatenate([sizes, sizes[:, ::-1]])
-    resized = np.stack([resize(recipe, sizes, shorter) for shorter in recipe.min_size])
+        sizes, zooms = np.concatenate([sizes, sizes[:, ::-1]]), np.tile(zooms, 2)
+    resized = np.stack([resize(recipe, sizes, shorter, zooms) for shorter in recipe.min_size])
     smallest = scale_sizes(resized.min(0), recipe.scale[0] / recipe.aspect**0.5)
     largest = scale_sizes(resized.max(0), recipe.scale[1] * recipe.aspect**0.5)
     canvas = _canvas(recipe, resized.max((0, 1)), largest.max(0))
@@ -36,10 +37,14 @@ def plan_layout(recipe: Recipe, sizes: np.ndarray) -> Layout:
     return Layout(tuple(canvas.tolist()), tuple(window.tolist()), resamples, pads)
 
 
-def resize(recipe: Recipe, sizes: np.ndarray, shorter: np.ndarray | int) -> np.ndarray:
-    """N,2 sizes at the training scale, before any jitter."""
+def resize(
+    recipe: Recipe, sizes: np.ndarray, shorter: np.ndarray | int, zooms: np.ndarray | float = 1.0
+) -> np.ndarray:
+    """N,2 sizes at the training scale, before any jitter. A size in pixels overrules the zooms."""
     if recipe.letterbox:
         return fit_into(sizes, recipe.letterbox)
+    if not any(recipe.min_size):
+        return scale_sizes(sizes, np.reshape(zooms, (-1, 1)))
     return fit_shorter_side(sizes, shorter, recipe.max_size)
 
 

@@ -25,7 +25,12 @@ class Placement(NamedTuple):
 
 
 def place(
-    recipe: Recipe, layout: Layout, draws: Draws, sizes: np.ndarray, anchors: np.ndarray
+    recipe: Recipe,
+    layout: Layout,
+    draws: Draws,
+    sizes: np.ndarray,
+    anchors: np.ndarray,
+    zooms: np.ndarray | float = 1.0,
 ) -> Placement:
     """Place a crop on each of N,2 image sizes, over its N,2 anchor pixel unless that is NaN."""
     transposed, flips = _orientation(recipe, draws)
@@ -36,7 +41,7 @@ def place(
         return swapped
 
     seen = swap(sizes)
-    resized, scaled = _scaled_sizes(recipe, draws, seen)
+    resized, scaled = _scaled_sizes(recipe, draws, seen, zooms)
     frame = _frames(recipe, layout, draws, resized)
     rotation = _rotations(recipe, draws)
     points = (swap(anchors) + 0.5) * scaled / seen
@@ -65,7 +70,9 @@ def _orientation(recipe: Recipe, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
     return turns % 2 == 1, ((uniform[:, :2] < 0.5) & allowed) ^ turn_flips
 
 
-def _scaled_sizes(recipe: Recipe, draws: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _scaled_sizes(
+    recipe: Recipe, draws: Draws, sizes: np.ndarray, zooms: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
     """N,2 sizes at the training scale, and the same after scale and aspect jitter."""
     for_side, for_zoom, for_stretch = draws.uniform("scale", 3).T
     sides = np.array(recipe.min_size, np.int64)
@@ -73,7 +80,7 @@ def _scaled_sizes(recipe: Recipe, draws: Draws, sizes: np.ndarray) -> tuple[np.n
         shorter = whole_between(sides[0], sides[1], for_side)
     else:
         shorter = sides[whole_between(0, len(sides) - 1, for_side)]
-    resized = resize(recipe, sizes, shorter)
+    resized = resize(recipe, sizes, shorter, zooms)
     zoom = log_between(recipe.scale[0], recipe.scale[1], for_zoom)
     stretch = log_between(1 / recipe.aspect, recipe.aspect, for_stretch)
     return resized, scale_sizes(resized, zoom[:, None] * stretch[:, None] ** [-0.5, 0.5])

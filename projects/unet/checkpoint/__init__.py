@@ -1,4 +1,13 @@
-from .files import FORMAT_VERSION, Checkpoint, read_checkpoint, write_atomically, write_checkpoint
+from .files import (
+    FORMAT_VERSION,
+    Checkpoint,
+    history_to_save,
+    local_path,
+    read_checkpoint,
+    saved_history,
+    write_atomically,
+    write_checkpoint,
+)
 from .folder import RunFolder
 from .lazy_model import build_entry, describe_model
 from .settings import apply_overrides, default_config, flatten, merge_values, saved_config, to_plain
@@ -15,6 +24,8 @@ __all__ = [
     "default_config",
     "describe_model",
     "flatten",
+    "history_to_save",
+    "local_path",
     "load_all_weights",
     "load_matching_weights",
     "load_trained",
@@ -22,6 +33,7 @@ __all__ = [
     "read_checkpoint",
     "require_buildable",
     "saved_config",
+    "saved_history",
     "to_plain",
     "write_atomically",
     "write_checkpoint",

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import struct
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,10 +11,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from detectron2.utils.file_io import PathManager
 
+from ..data.fingerprints import FINGERPRINT, History
 from ..errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_PICKLE_START = b"\x80\x02\x8a\x0a"
 
 Checkpoint = dict[str, Any]
 
@@ -24,7 +29,7 @@ class DamagedCheckpoint(UserError):
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     """Write, sync, rename: after a kill or a full disk, `path` is the old file or the new one."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name[:50]}.partial")  # Within the limit of a name
     try:
         with partial.open("wb") as file:
             file.write(content)
@@ -53,22 +58,31 @@ def read_checkpoint(path: str | Path, *, peek: bool = False) -> Checkpoint:
 
     `peek` maps the file and skips its checksums, for a quick look at the small entries.
     """
-    path = Path(path).expanduser()
+    _refuse_pickle(path)
+    path = local_path(path)
     if not path.is_file():
         raise UserError(f"There is no checkpoint file at {path}.")
-    if path.suffix == ".pkl":
-        raise UserError(f"{path} is a pickle, and loading one can run code. Use a .pth file.")
     try:
-        with zipfile.ZipFile(path) as archive:
-            # torch.load does not look at the checksums.
-            if not peek and archive.testzip() is not None:
-                raise zipfile.BadZipFile("wrong checksum")
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=peek)
+        with path.open("rb") as file:
+            zipped = file.read(len(_PICKLE_START)) != _PICKLE_START  # As all are since PyTorch 1.6
+        if zipped:
+            with zipfile.ZipFile(path) as archive:
+                # torch.load does not look at the checksums.
+                if not peek and archive.testzip() is not None:
+                    raise zipfile.BadZipFile("wrong checksum")
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=peek and zipped)
     except pickle.UnpicklingError as error:
         raise DamagedCheckpoint(
             f"{path} holds more than tensors and plain values, and loading it could run code."
         ) from error
-    except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, LookupError) as error:
+    except (
+        zipfile.BadZipFile,
+        RuntimeError,
+        EOFError,
+        ValueError,
+        LookupError,
+        struct.error,
+    ) as error:
         raise DamagedCheckpoint(f"{path} is damaged, or is not a PyTorch checkpoint.") from error
 
     checkpoint = content if isinstance(content, dict) and "model" in content else {"model": content}
@@ -80,7 +94,44 @@ def read_checkpoint(path: str | Path, *, peek: bool = False) -> Checkpoint:
             f"{path} has checkpoint format {checkpoint['format_version']}, and this version of "
             f"detectron2-unet reads up to {FORMAT_VERSION}. Upgrade it."
         )
-    return checkpoint
+    return _from_format_1(checkpoint) if checkpoint.get("format_version") == 1 else checkpoint
+
+
+def local_path(name: str | Path) -> Path:
+    """A path as it is, or where a URL such as detectron2://… has been downloaded to."""
+    if "://" not in str(name):
+        return Path(name).expanduser()
+    _refuse_pickle(name)
+    try:
+        return Path(PathManager.get_local_path(str(name)))
+    except (OSError, ValueError) as error:
+        raise UserError(f"{name} cannot be downloaded: {error}") from error
+
+
+def _refuse_pickle(name: str | Path) -> None:
+    if str(name).endswith(".pkl"):
+        raise UserError(f"{name} is a pickle, and loading one can run code. Use a .pth file.")
+
+
+def _from_format_1(checkpoint: Checkpoint) -> Checkpoint:
+    """It resized by MIN_SIZE_TRAIN alone, wrote class ids, and kept no fingerprints."""
+    data = checkpoint["data"]
+    checkpoint["config"]["INPUT"]["SCALE_FACTOR"] = 1.0
+    if data["image"]["dtype"] == "uint16":
+        data["levels"] = [0.0, data["max_value"], 0.0, 0.0]
+    return checkpoint | {"history": None}
+
+
+def saved_history(checkpoint: Checkpoint) -> History | None:
+    """None for format 1. Weights from elsewhere have an empty one."""
+    saved = checkpoint.get("history", {}) if "format_version" in checkpoint else {}
+    if saved is None:
+        return None
+    return History(**{side: rows.numpy().view(FINGERPRINT).copy() for side, rows in saved.items()})
+
+
+def history_to_save(history: History) -> dict[str, torch.Tensor]:
+    return {side: torch.from_numpy(rows.view(np.uint8)) for side, rows in vars(history).items()}
 
 
 def _loadable(value: Any, where: str) -> Any:

@@ -52,10 +52,13 @@ class RunFolder:
         named = [path for path in (self.best, self.final) if path.exists()]
         return self._periodic_files() + named
 
+    def newest_first(self) -> list[Path]:
+        # The sort is stable, so among equals the final file comes first.
+        return sorted(self.checkpoints(), key=_steps_in)[::-1]
+
     def newest(self) -> tuple[Path, Checkpoint] | None:
         """The whole checkpoint with the most steps, or None in a folder that has no checkpoints."""
-        # The sort is stable, so among equals the final file comes first.
-        for path in sorted(self.checkpoints(), key=_steps_in)[::-1]:
+        for path in self.newest_first():
             try:
                 return path, read_checkpoint(path)
             except DamagedCheckpoint as error:
@@ -64,14 +67,12 @@ class RunFolder:
             raise UserError(f"Every checkpoint in {self.path} is damaged. Use another OUTPUT_DIR.")
         return None
 
-    def best_score(self) -> float | None:
-        """Read from the best file itself, which may be newer than the checkpoint resumed from."""
-        if not self.best.exists():
-            return None
+    def read_best(self) -> Checkpoint:
+        """Empty if there is no whole one. It may be newer than the checkpoint resumed from."""
         try:
-            return read_checkpoint(self.best).get("score")
+            return read_checkpoint(self.best) if self.best.exists() else {}
         except DamagedCheckpoint:
-            return None
+            return {}
 
     def prune(self, steps: int, keep: int, spare: Collection[str] = ()) -> None:
         """Keep the last `keep` periodic files up to `steps`, and those whose path is in `spare`."""

@@ -14,7 +14,7 @@ from .masks import MaskFile
 if TYPE_CHECKING:
     from .dataset import Dataset
 
-_opened: dict[str, "Dataset"] = {}
+_OPENED = "unet_dataset"  # The metadata key that gives users' code the opened data set
 _FILLED = "unet_filled"  # The metadata keys that came from the data, not from the user
 
 
@@ -66,7 +66,6 @@ def list_registered(name: str) -> Listing:
 def register(dataset: "Dataset") -> None:
     """Make an opened data set known to Detectron2. What its user registered stays as it is."""
     name, info = dataset.name, dataset.info
-    _opened[name] = dataset
     if not is_users(name):
         DatasetCatalog[name] = _Records(dataset)
     metadata = MetadataCatalog.get(name)
@@ -77,10 +76,12 @@ def register(dataset: "Dataset") -> None:
         "stuff_colors": list(info.class_colors),
         "ignore_label": info.ignore_value,
         "evaluator_type": "sem_seg",
+        _OPENED: dataset,
     }
     filled = {key: value for key, value in found.items() if key not in vars(metadata)}
     metadata.set(**filled, **{_FILLED: list(filled)})
 
 
 def find_opened(name: str) -> "Dataset | None":
-    return _opened.get(name)
+    """For callers that follow Detectron2, and so have only a name."""
+    return MetadataCatalog.get(name).get(_OPENED) if name in MetadataCatalog else None

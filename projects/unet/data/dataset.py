@@ -10,6 +10,7 @@ from .info import DataInfo
 from .label_reading import VOID
 from .labelling import Part
 from .masks import Kind, MaskFile
+from .model_input import pixel_zoom
 
 
 def _record_key(record: dict[str, Any]) -> tuple[str, str]:
@@ -26,14 +27,21 @@ class Dataset:
         members: list[tuple[Part, np.ndarray]],
         class_pixels: np.ndarray,
         anchors: np.ndarray,
+        fingerprints: np.ndarray,
     ) -> None:
         """`members`: parts, with the indices used. `anchors`: rows of (sample, class, y, x)."""
         self.name, self.info, self.class_pixels = name, info, class_pixels
+        self.fingerprints = fingerprints
         self._parts = [part for part, _ in members]
         self._part_of = np.repeat(np.arange(len(members)), [len(used) for _, used in members])
         self._index_in = np.concatenate([used for _, used in members])
         facts = np.concatenate([part.facts[used] for part, used in members])
         self.sizes = np.stack([facts["height"], facts["width"]], axis=1).astype(np.int64)
+        self._pixel_sizes = facts["pixel_size"]
+        # What the check found of a test set: the files that it does not score, and why; and those
+        # that it does although they are much like a training image.
+        self.left_out: dict[str, str] = {}
+        self.near_duplicates: list[str] = []
         ends = np.cumsum(np.bincount(anchors[:, 1], minlength=info.num_classes))
         by_class = anchors[np.argsort(anchors[:, 1], kind="stable")][:, [0, 2, 3]]
         self.anchors = np.split(by_class, ends[:-1])  # K arrays of rows (sample, y, x)
@@ -45,14 +53,26 @@ class Dataset:
         """The H,W,C image and its H,W mask of class ids. Do not write to them."""
         return self._parts[self._part_of[index]].load(self._index_in[index])
 
+    @functools.cached_property
+    def zooms(self) -> np.ndarray:
+        """N factors that bring the images to the model's pixel size."""
+        zooms = np.ones(len(self))
+        for index in np.flatnonzero(self._pixel_sizes > 0).tolist():
+            name = self.records[index]["file_name"]
+            zooms[index] = pixel_zoom(self._pixel_sizes[index], self.info, name)
+        return zooms
+
     def __contains__(self, record: dict[str, Any]) -> bool:
         """False for a registered record that was left out because it is also trained on."""
         return _record_key(record) in self._indices
 
-    def load_record(self, record: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    def index_of(self, record: dict[str, Any]) -> int:
         if record not in self:
             raise UserError(f"{record['file_name']}: is not in {self.name}, or was left out of it")
-        return self.load(self._indices[_record_key(record)])
+        return self._indices[_record_key(record)]
+
+    def load_record(self, record: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        return self.load(self.index_of(record))
 
     @functools.cached_property
     def records(self) -> list[dict[str, Any]]:
@@ -76,9 +96,12 @@ class Dataset:
     def readable_by_stock_mapper(self) -> bool:
         """Whether the mask files already hold the class ids, as Detectron2's own mapper assumes."""
         ignore = self.info.ignore_value
-        return all(
+        return (self.zooms == 1).all() and all(
             part.reading.kind == "index"
             and (part.facts["kind"] == Kind.GREY).all()
+            and part.decoding.exif
+            and not part.facts["invalid"].any()
+            and np.isnan(part.facts["mask_no_data"]).all()
             and all(
                 key == (i if i >= 0 else ignore)
                 for key, i in part.reading.table.items()

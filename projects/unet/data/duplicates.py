@@ -1,79 +1,113 @@
 """Finds images that are the same, or nearly."""
 
-import hashlib
-from collections import Counter
+import zlib
 
 import cv2
 import numpy as np
 
 from .cache import Arrays, Cache, Writer, cache_key
 from .parallel import map_on_all_cores
-from .scan import Scan
+from .scan import THUMBNAIL, Scan
 
 SAME, NEAR = 2.0, 0.9  # Similarities: of a copy, and the least of a near-duplicate
+VERY_ALIKE = 0.98
 _RESAVED, _JPEG_ERROR = 0.998, 3  # A similarity, and grey levels a pixel
-_BLOCK, _ROUNDS, _BITS, _NEIGHBOURS = 1024, 6, 14, 4
+_BLOCK, _BITS, _NEIGHBOURS = 1024, 14, 4
 
 
-def similar_pairs(scans: list[Scan], cache: Cache) -> tuple[np.ndarray, np.ndarray]:
-    """P,2 indices into the scans laid end to end, and P similarities: SAME, or a correlation."""
+def similar_pairs(
+    scans: list[Scan], cache: Cache, turns: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """P,2 indices into the scans laid end to end, and P similarities: SAME, or a correlation.
+
+    With `turns`, an image is also compared with the others mirrored and turned.
+    """
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([scan.arrays[name] for scan in scans])
 
     def build(_: Writer) -> Arrays:
-        facts = np.concatenate([scan.facts for scan in scans])
-        pairs, similarity = _near(np.concatenate([scan.arrays["thumbnails"] for scan in scans]))
-        places = [(scan, index) for scan in scans for index in range(len(scan.samples))]
+        facts, places = joined("facts"), [(s, i) for s in scans for i in range(len(s.samples))]
+        pairs, similarity = _near(joined("thumbnails"))
         first, second = facts[pairs[:, 0]], facts[pairs[:, 1]]
-        resaved = (similarity >= _RESAVED) & (first["runs"] > 1)
-        for key in ("height", "width", "channels", "dtype", "mask_sum"):
-            resaved &= first[key] == second[key]
-        suspects = pairs[resaved]
-        resaved[resaved] = map_on_all_cores(
+        suspect = (similarity >= _RESAVED) & (first["mask_sum"] == second["mask_sum"])
+        if turns:
+            more, likeness = _near_when_turned(joined("centred"))
+            pairs, similarity = (
+                np.concatenate([pairs, more]),
+                np.concatenate([similarity, likeness]),
+            )
+            suspect = np.concatenate([suspect, likeness >= _RESAVED])
+        suspects = pairs[suspect]
+        suspect[suspect] = map_on_all_cores(
             lambda at: _is_resaved(*(places[i] for i in suspects[at])), len(suspects), "Comparing"
         )
-        copies = _copies(places, facts)
+        sums = facts["image_sum"]
+        if not turns:
+            sums = sums ^ np.array([zlib.crc32(t.data) for t in joined("thumbnails")], np.uint64)
+        copies = links_among(sums)
         return {
             "pairs": np.concatenate([pairs, copies]),
             "similarity": np.concatenate(
-                [np.where(resaved, SAME, similarity), [SAME] * len(copies)]
+                [np.where(suspect, SAME, similarity), [SAME] * len(copies)]
             ),
         }
 
-    arrays, _ = cache.entry(cache_key(["similar", *(scan.key for scan in scans)]), build)
+    arrays, _ = cache.entry(cache_key(["similar", turns, *(scan.key for scan in scans)]), build)
     return arrays["pairs"], arrays["similarity"]
 
 
+def links_among(keys: np.ndarray) -> np.ndarray:
+    """P,2 pairs that join each of N items to the first with its key. The key 0 joins nothing."""
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    pairs = np.stack([firsts[which], np.arange(len(keys))], axis=1)
+    return pairs[(pairs[:, 0] != pairs[:, 1]) & (keys != 0)]
+
+
+def _orientations(array: np.ndarray) -> list[np.ndarray]:
+    """The eight ways to mirror and turn the first two axes, the unchanged one first."""
+    sides = array, array.swapaxes(0, 1)
+    return [side[::rows, ::columns] for side in sides for rows in (1, -1) for columns in (1, -1)]
+
+
 def _is_resaved(*places: tuple[Scan, int]) -> bool:
-    """Whether two images with the very same mask differ by no more than JPEG makes them."""
-    if not any(scan.samples[i].image.lower().endswith((".jpg", ".jpeg")) for scan, i in places):
+    """Whether two images with as much of each label differ by no more than JPEG makes them."""
+    facts = [scan.facts[index] for scan, index in places]
+    if not any(fact["lossy_image"] for fact in facts) or facts[0]["runs"] < 2:
+        return False
+    if len({scan.arrays["pixels"][scan.rows_of(index)].tobytes() for scan, index in places}) > 1:
         return False
     first, second = (scan.image(index) for scan, index in places)
-    return cv2.norm(first, second, cv2.NORM_L1) <= _JPEG_ERROR * first.size
+    return any(
+        (first.shape, first.dtype) == (turned.shape, turned.dtype)
+        and cv2.norm(first, turned, cv2.NORM_L1) <= _JPEG_ERROR * first.size
+        for turned in _orientations(second)
+    )
 
 
-def _copies(places: list[tuple[Scan, int]], facts: np.ndarray) -> np.ndarray:
-    """Pairs with identical pixels. Only images whose sampled checksums collide are read again."""
-    keys = facts[["height", "width", "image_sum"]].tolist()
-    counts = Counter(keys)
-    suspects = [index for index, key in enumerate(keys) if counts[key] > 1]
-
-    def digest(at: int) -> bytes:
-        scan, index = places[suspects[at]]
-        return hashlib.sha256(np.ascontiguousarray(scan.image(index)).data).digest()
-
-    digests = map_on_all_cores(digest, len(suspects), "Comparing")
-    firsts: dict[bytes, int] = {}
-    pairs = [
-        (firsts.setdefault(d, index), index) for d, index in zip(digests, suspects, strict=True)
-    ]
-    return np.array([pair for pair in pairs if pair[0] != pair[1]], np.int64).reshape(-1, 2)
+def _near_when_turned(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that are very alike once each is put the way that best fits one fixed pattern."""
+    places = np.arange(THUMBNAIL**2).reshape(THUMBNAIL, THUMBNAIL)
+    orders = np.stack([turned.ravel() for turned in _orientations(places)])
+    coarse = np.random.default_rng(0).standard_normal((4, 4), np.float32)
+    pattern = cv2.resize(coarse, places.shape).ravel()
+    best = (thumbnails @ pattern[orders.argsort(1)].T).argmax(1)
+    upright = np.empty_like(thumbnails)
+    for way, order in enumerate(orders):
+        upright[best == way] = thumbnails[best == way].take(order, 1)
+    pairs, similarity = _near(upright, VERY_ALIKE, rounds=1)
+    turned = best[pairs[:, 0]] != best[pairs[:, 1]]
+    return pairs[turned], similarity[turned]
 
 
-def _near(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _near(
+    thumbnails: np.ndarray, least: float = NEAR, rounds: int = 6
+) -> tuple[np.ndarray, np.ndarray]:
     """Each image's closest few. Large sets are compared in blocks sorted by random projections."""
     count, random = len(thumbnails), np.random.default_rng(0)
     vectors = thumbnails.astype(np.float32)
     found, scores = [], []
-    for _ in range(1 if count <= 4 * _BLOCK else _ROUNDS):
+    for _ in range(1 if count <= 4 * _BLOCK else rounds):
         projected = vectors @ random.standard_normal((vectors.shape[1], _BITS), np.float32)
         order = np.argsort((projected > np.median(projected, axis=0)) @ (1 << np.arange(_BITS)))
         for block in np.array_split(order, 1 if count <= 4 * _BLOCK else count // _BLOCK * 4):
@@ -83,7 +117,7 @@ def _near(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             for _ in range(_NEIGHBOURS):
                 best = similarity.argmax(axis=1)
                 score = similarity[rows, best]
-                if not (near := score >= NEAR).any():
+                if not (near := score >= least).any():
                     break
                 found.append(np.sort(np.stack([block[near], block[best[near]]], axis=1), axis=1))
                 scores.append(score[near])

@@ -19,11 +19,20 @@ from .classes import (
 from .dataset import Dataset
 from .decision import Decision
 from .encoding import decide
+from .fingerprints import History
 from .info import DataInfo
+from .label_reading import label_values
 from .leakage import drop_leaks
 from .mask_values import classify_rows, report_unknown
-from .members import Members, Split, assemble
-from .pixels import choose_spec, measure, report_misfits
+from .members import Members, Split, assemble, fingerprints_of
+from .pixels import (
+    ask_about_fill,
+    choose_spec,
+    common_pixel_size,
+    measure,
+    report_misfits,
+    report_outliers,
+)
 from .problems import Problems, some
 from .scan import Decoding, scan_samples
 from .selection import Selection, select
@@ -36,6 +45,8 @@ class Data:
     train: Dataset | None
     test: list[Dataset]
     train_parts: list[Dataset] = field(default_factory=list)  # `train`, one for each name
+    measured_mean: list[float] = field(default_factory=list)  # `info` may hold a saved model's
+    history: History = field(default_factory=History)  # Once a model has trained on this
 
 
 @dataclass
@@ -45,6 +56,8 @@ class Inspection:
     saved: DataInfo | None = None
     bgr: bool = False
     cache: Cache = field(default_factory=Cache)
+    # Of the model that starts from this data. None: a format-1 model's own data, split as it was.
+    history: History | None = field(default_factory=History)
     problems: Problems = field(default_factory=Problems)
     notes: list[str] = field(default_factory=list)  # How the data is read
 
@@ -64,6 +77,8 @@ class Inspection:
             if not split.scan.samples:
                 raise UserError(f"{source_name}: no image of {name or 'it'} can be used")
         info = self.saved or self._decide(list(splits.values()), train or test)
+        if not info.label_values:
+            info = replace(info, label_values=label_values(info.reading, info.num_classes))
         self._compare_config(info)
         for source in {source.name: source for source in wanted.values()}.values():
             self._read(source, [split for split in splits.values() if split.source is source], info)
@@ -71,7 +86,9 @@ class Inspection:
         members: dict[str, Members] = {}
         for selection in train + test:
             own = [splits[selection.source.name, name] for name in selection.splits]
-            members[selection.name] = [(s, s.side(selection.side, self.cache)) for s in own]
+            members[selection.name] = [
+                (s, s.side(selection.side, self.history, self.cache)) for s in own
+            ]
             if selection.side == "val":
                 held, total = len(members[selection.name][0][1]), len(own[0].scan.samples)
                 self.notes.append(
@@ -79,21 +96,31 @@ class Inspection:
                     f"{held} of {total} images are held out"
                 )
         trained = [member for selection in train for member in members[selection.name]]
+        measured = [(split.scan, used) for split, used in trained or members[test[0].name]]
+        found = measure(measured, info)
         if not self.saved:
-            measured = [(split.scan, used) for split, used in trained or members[test[0].name]]
-            mean, std, white = measure(measured, info.image)
-            roots = [selection.source.root for selection in train]
-            info = replace(info, mean=mean, std=std, max_value=white, trained_on=roots)
+            info = replace(found, trained_on=[selection.source.root for selection in train])
+        history = self.history or History()
+        for selection in train + test:
+            if self.saved or (selection in test and not selection.side):
+                for split, used in members[selection.name]:
+                    new = ~history.knows(split.fingerprints[used])
+                    report_outliers(split.scan, used[new], info, self.problems)
+        history = history.extended(trained=fingerprints_of(trained))
 
         parts = [assemble(s.name, members[s.name], info, self.cache) for s in train]
-        data = Data(info, parts[0] if parts else None, [], parts)
+        data = Data(info, parts[0] if parts else None, [], parts, found.mean)
         if len(parts) > 1:
             data.train = assemble("+".join(part.name for part in parts), trained, info, self.cache)
         for name in (selection.name for selection in test):
             with self.problems.collect():
-                its = members[name]
-                clean = drop_leaks(name, trained, its, self.cache, self.problems) if train else its
-                data.test.append(assemble(name, clean, info, self.cache))
+                clean, leaks = drop_leaks(name, trained, members[name], history, self.cache)
+                leaks.warn(name, self.problems)
+                dataset = assemble(name, clean, info, self.cache)
+                dataset.left_out, dataset.near_duplicates = leaks.left_out, leaks.alike
+                data.test.append(dataset)
+                history = history.extended(held_out=fingerprints_of(members[name]))
+        data.history = history
         self._check_classes(data)
         return data
 
@@ -105,8 +132,13 @@ class Inspection:
             outside = some(sample.image for sample in source.splits[""])
             self.problems.warnings.append(f"{outside}: in no split, and so not in `train`")
         bgr = self.saved.image.bgr if self.saved else self.bgr
-        decoding = Decoding(bgr, source.description.exif == "apply")
+        no_data = source.description.no_data
+        if no_data is None and self.saved and source.root not in self.saved.trained_on:
+            no_data = self.saved.no_data
+        decoding = Decoding(bgr, source.description.exif == "apply", no_data)
         scan = scan_samples(source.splits[name], decoding, self.cache, self.problems)
+        if self.history is not None:
+            ask_about_fill(scan, source.where)
         if turned := [scan.samples[index].image for index in np.flatnonzero(scan.facts["turned"])]:
             self.problems.warnings.append(
                 f"{some(turned)}: turned upright by an EXIF tag, as labelling tools show it; "
@@ -144,7 +176,13 @@ class Inspection:
                 report_misfits(split.scan, spec, self.problems)
             raise
         colors, ignore = choose_colors(decision, classes), choose_ignore_value(decision, classes)
-        return DataInfo(spec, classes.names, colors, ignore, [], [], 255.0, classes.reading)
+        description = leading[0].source.description
+        return DataInfo(
+            *(spec, classes.names, colors, ignore, [], [], 255.0, classes.reading),
+            exif=description.exif == "apply",
+            no_data=description.no_data,
+            pixel_size=common_pixel_size(scans),
+        )
 
     def _compare_config(self, info: DataInfo) -> None:
         if self.num_classes not in (0, info.num_classes):

@@ -1,17 +1,20 @@
 """Applies a reading to a scanned split: its cached masks, and where each class lies."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..errors import UserError
-from .cache import Arrays, Blob, Cache, Writer, cache_key
-from .images import ImageSpec, conform_image
+from .cache import ABSENT, Arrays, Blob, Cache, Writer, cache_key
+from .images import conform_image
 from .info import DataInfo
-from .label_reading import UNKNOWN, VOID, LabelReading, name_key
+from .label_reading import NO_DATA, UNKNOWN, VOID, LabelReading, name_key
 from .layouts import Sample
 from .masks import Kind
+from .model_input import filled
 from .parallel import map_on_all_cores
+from .raster import Raster
 from .scan import Decoding, Scan, read_labels, stored_image
 
 _ANCHORS = 8  # For each class of an image; fewer in a large split
@@ -27,27 +30,40 @@ class Part:
     reading: LabelReading
     info: DataInfo
     images: Blob
-    masks: Blob
+    masks: Blob  # Also holds the images whose invalid pixels are filled
     masks_at: np.ndarray
+    filled_at: np.ndarray
 
     def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        sample, spec = self.samples[index], self.info.image
-        image = stored_image(self.images, self.facts[index], self.decoding, sample)
-        if image.shape[2] != spec.channels or image.dtype != spec.dtype:
-            # The channels are already in the model's order.
-            unswapped = ImageSpec(spec.channels, spec.dtype, drop_alpha=spec.drop_alpha)
-            image = conform_image(image, unswapped, sample.image)
-        mask = self.masks.view(self.masks_at[index], image.shape[:2], self.info.mask_dtype)
-        return image, self._decode_mask(sample, *image.shape[:2]) if mask is None else mask
+        sample, facts, spec = self.samples[index], self.facts[index], self.info.image
+        size = facts["height"], facts["width"]
+        mask = self.masks.view(self.masks_at[index], size, self.info.mask_dtype)
+        image = self.masks.view(self.filled_at[index], (*size, spec.channels), spec.dtype)
+        if image is not None and mask is not None:
+            return image, mask
+        if facts["invalid"]:
+            raster = self.decoding.again(sample, facts)
+        else:
+            raster = Raster(stored_image(self.images, facts, self.decoding, sample))
+        image = _conformed(raster, self.info, sample)
+        return image, self._decode_mask(sample, raster) if mask is None else mask
 
-    def _decode_mask(self, sample: Sample, height: int, width: int) -> np.ndarray:
-        raw = read_labels(sample, height, width)
+    def _decode_mask(self, sample: Sample, image: Raster) -> np.ndarray:
+        raw = read_labels(sample, image)
         ids = self.reading.classify(raw.values, raw.colors, name_key(sample.folder))
         if raw.kind == Kind.EMPTY:
-            ids[:] = self.reading.background
+            ids[raw.values != NO_DATA] = self.reading.background
         if (ids == UNKNOWN).any():
             raise UserError(f"{sample.labels.path}: holds a value that belongs to no class")
-        return np.repeat(_stored(ids, self.info)[raw.codes], raw.lengths).reshape(height, width)
+        return np.repeat(_stored(ids, self.info)[raw.codes], raw.lengths).reshape(raw.shape)
+
+
+def _conformed(image: Raster, info: DataInfo, sample: Sample) -> np.ndarray:
+    pixels, spec = image.pixels, info.image
+    if pixels.shape[2] != spec.channels or pixels.dtype != spec.dtype:
+        # The channels are already in the model's order.
+        pixels = conform_image(pixels, replace(spec, bgr=False), sample.image, image.valid)
+    return filled(pixels, image.valid, info)
 
 
 def _stored(ids: np.ndarray, info: DataInfo) -> np.ndarray:
@@ -63,15 +79,22 @@ def label_scan(
     per_class = _ANCHORS if len(facts) <= 20_000 else 2
 
     def build(writer: Writer) -> Arrays:
-        def work(index: int) -> tuple[int, np.ndarray]:
-            fact = facts[index]
+        def work(index: int) -> tuple[tuple[int, int], np.ndarray]:
+            sample, fact, filled_at = scan.samples[index], facts[index], ABSENT
             codes = scan.blob.view(fact["codes_at"], (fact["runs"],), np.uint16)
             lengths = scan.blob.view(fact["lengths_at"], (fact["runs"],), np.int32)
+            if fact["invalid"]:
+                image = scan.decoding.again(sample, fact)
+                with suppress(UserError):  # The check names an image that does not fit.
+                    filled_at = writer.write(_conformed(image, info, sample))
+            else:
+                image = Raster(np.empty((fact["height"], fact["width"], 0)))  # Its size is enough.
             if codes is None or lengths is None:
-                raw = read_labels(scan.samples[index], int(fact["height"]), int(fact["width"]))
+                raw = read_labels(sample, image)
                 codes, lengths = raw.codes, raw.lengths
             runs = stored[first_rows[index] :].take(codes)
-            return writer.write(np.repeat(runs, lengths)), _anchors(runs, lengths, per_class)
+            offsets = writer.write(np.repeat(runs, lengths)), filled_at
+            return offsets, _anchors(runs, lengths, per_class)
 
         # Nearly all of this is writing, so forking would cost more than it saves.
         results = map_on_all_cores(work, len(facts), "Caching masks", fork=False)
@@ -79,16 +102,15 @@ def label_scan(
         classes, pixels = np.concatenate([points for _, points in results], axis=1)
         anchors = np.stack([owners, classes, *np.divmod(pixels, facts["width"][owners])], axis=1)
         return {
-            "masks_at": np.array([offset for offset, _ in results], np.int64),
+            "offsets": np.array([offsets for offsets, _ in results], np.int64),
             "anchors": anchors[classes != info.ignore_value].astype(np.int32),
         }
 
-    arrays, masks = cache.entry(
-        cache_key([scan.key, stored.dtype, info.ignore_value, stored]), build
-    )
-    part = Part(
-        scan.samples, facts, scan.decoding, reading, info, scan.blob, masks, arrays["masks_at"]
-    )
+    fill = (info.image, info.mean) if facts["invalid"].any() else None
+    key = cache_key([scan.key, stored.dtype, info.ignore_value, stored, fill])
+    arrays, masks = cache.entry(key, build)
+    offsets = arrays["offsets"].T
+    part = Part(scan.samples, facts, scan.decoding, reading, info, scan.blob, masks, *offsets)
     return part, arrays["anchors"]
 
 

@@ -1,60 +1,83 @@
 """Keeps training images out of the score."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from ..errors import UserError
 from .cache import Cache
 from .duplicates import SAME, connect, similar_pairs
-from .members import Members, Split
+from .fingerprints import History, is_among
+from .members import Members, Split, fingerprints_of
 from .problems import Problems, some
-from .splits import group_names
 
 _VERY_NEAR = 0.995
 
 
+@dataclass
+class Leaks:
+    """What a test set shares with training."""
+
+    left_out: dict[str, str] = field(default_factory=dict)  # File -> why it is not scored
+    alike: list[str] = field(default_factory=list)  # Near-duplicates, which are scored
+
+    def warn(self, name: str, problems: Problems) -> None:
+        by_reason: dict[str, list[str]] = {}
+        for file, reason in self.left_out.items():
+            by_reason.setdefault(reason, []).append(file)
+        problems.warnings += [
+            f"{some(files)}: {reason}; it does not count toward the score of {name}"
+            for reason, files in by_reason.items()
+        ]
+        if self.alike:
+            finding = "much like a training image, which may flatter the score"
+            problems.warnings.append(f"{some(self.alike)}: {finding}")
+
+
 def drop_leaks(
-    name: str, trained: Members, tested: Members, cache: Cache, problems: Problems
-) -> Members:
-    """`tested` without the copies of training images. Near-duplicates stay, and are reported."""
+    name: str, trained: Members, tested: Members, history: History, cache: Cache
+) -> tuple[Members, Leaks]:
+    """`tested` without the images, copies and groups that are, or ever were, trained on."""
     splits = list(dict.fromkeys(split for split, _ in trained + tested))
     paths = [sample.image for split in splits for sample in split.scan.samples]
     starts = dict(zip(splits, np.cumsum([0] + [len(s.scan.samples) for s in splits]), strict=False))
-    pairs, similarity = similar_pairs([split.scan for split in splits], cache)
-    training = np.concatenate([starts[split] + used for split, used in trained])
+    copies = near = np.full(len(paths), -1)
+    if trained:
+        pairs, similarity = similar_pairs([split.scan for split in splits], cache)
+        training = np.concatenate([starts[split] + used for split, used in trained])
+        copies, near = (
+            _twins(len(paths), pairs[similarity >= least], training) for least in (SAME, _VERY_NEAR)
+        )
 
-    def twins(least: float) -> np.ndarray:
-        """For each image, a training image that it is linked to, or -1."""
-        groups = connect(len(paths), pairs[similarity >= least])
-        by_group = np.full(len(paths), -1)
-        by_group[groups[training]] = training
-        return by_group[groups]
-
-    copies, near, kept = twins(SAME), twins(_VERY_NEAR), []
+    kept, leaks = [], Leaks()
     for split, used in tested:
-        at = starts[split] + used
-        for index in at[copies[at] >= 0]:
-            problems.warnings.append(
-                f"{paths[index]}: is also trained on, as {paths[copies[index]]}; "
-                f"it does not count toward the score of {name}"
-            )
-        used, at = used[copies[at] < 0], at[copies[at] < 0]
-        kept.append((split, used))
-        for files, finding in (
-            ([paths[index] for index in at[near[at] >= 0]], "much like a training image"),
-            (_in_trained_groups(split, used, trained), "in a group that is also trained on"),
-        ):
-            if files:
-                problems.warnings.append(f"{some(files)}: {finding}, which may flatter the score")
+        at, own = starts[split] + used, split.fingerprints[used]
+        known = is_among(own, history.trained)
+        grouped = np.isin(own["group"], _trained_groups(split, trained, history))
+        leaked = (copies[at] >= 0) | known | grouped
+        for index, is_known in zip(at[leaked], known[leaked], strict=True):
+            reason = "was trained on" if is_known else "is in a group that is also trained on"
+            twin = f"is also trained on, as {paths[copies[index]]}"
+            leaks.left_out[paths[index]] = twin if copies[index] >= 0 else reason
+        leaks.alike += [paths[index] for index in at[~leaked & (near[at] >= 0)]]
+        kept.append((split, used[~leaked]))
     if not any(len(used) for _, used in kept):
-        raise UserError(f"{name}: every image of it is also trained on, so it can give no score")
-    return kept
+        file, reason = next(iter(leaks.left_out.items()))
+        raise UserError(
+            f"{name}: every image of it is also trained on, so it can give no score "
+            f"({file} {reason})"
+        )
+    return kept, leaks
 
 
-def _in_trained_groups(split: Split, used: np.ndarray, trained: Members) -> list[str]:
-    description = split.source.description
-    if not description.groups:
-        return []
-    training = [s.scan.samples[i] for s, its in trained if s.source is split.source for i in its]
-    seen = set(group_names(training, description))
-    own = [split.scan.samples[index] for index in used]
-    return [s.image for s, g in zip(own, group_names(own, description), strict=True) if g in seen]
+def _twins(count: int, pairs: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """For each image, a training image that the P,2 pairs link it to, or -1."""
+    groups = connect(count, pairs)
+    by_group = np.full(count, -1)
+    by_group[groups[training]] = training
+    return by_group[groups]
+
+
+def _trained_groups(split: Split, trained: Members, history: History) -> np.ndarray:
+    now = fingerprints_of([m for m in trained if m[0].source.root == split.source.root])["group"]
+    return np.concatenate([now[now != 0], history.trained_groups(split.fingerprints)])

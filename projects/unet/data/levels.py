@@ -43,11 +43,19 @@ def measure_levels(samples: np.ndarray) -> Levels:
         (low, values[np.searchsorted(values, values[0], "right") :]),
         (high, values[: np.searchsorted(values, values[-1])]),
     ):
-        if len(rest) and end in (values[0], values[-1]):
+        if len(rest) and end in (values[0], values[-1]) and _looks_chosen(end):
             first, last = float(rest[0]), float(rest[-1])
-            if max(first - end, end - last) > _FILL_GAP * (last - first) > 0 and end != 0:
+            if max(first - end, end - last) > _FILL_GAP * (last - first) > 0:
                 return levels._replace(fill=end)
     return levels
+
+
+def _looks_chosen(value: float) -> bool:
+    return (
+        value in (32767, 65535)
+        or value <= -99
+        or (value >= 999 and str(int(value + 1)).rstrip("0") == "1")
+    )
 
 
 def require_in_range(levels: Levels, info: DataInfo, name: object) -> None:

@@ -1,5 +1,6 @@
 """From a file or an array to the pixels that a model takes."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from .levels import measure_levels, require_in_range, sample_grid
 from .raster import Raster
 
 _SAME_SIZE = 1.05  # Pixel sizes within this ratio are taken as equal.
-_LARGEST_ZOOM = 8
+LARGEST_ZOOM = 8
 
 
 def model_input(
@@ -58,12 +59,12 @@ def mean_pixel(info: DataInfo, dtype: np.dtype) -> np.ndarray:
 
 def pixel_zoom(pixel_size: float | None, info: DataInfo, name: object) -> float:
     """The factor that brings an image to the model's pixel size; 1 unless both are known."""
-    if not pixel_size or not info.pixel_size:
+    if not pixel_size or math.isnan(pixel_size) or not info.pixel_size:
         return 1.0
     zoom = pixel_size / info.pixel_size
-    if not 1 / _LARGEST_ZOOM <= zoom <= _LARGEST_ZOOM:
+    if not 1 / LARGEST_ZOOM <= zoom <= LARGEST_ZOOM:
         raise UserError(
             f"{name}: its pixels are {pixel_size:.3g} m wide and the model's {info.pixel_size:.3g} "
-            f"m, past the limit of {_LARGEST_ZOOM} times. Correct the file's tags if they are wrong"
+            f"m, past the limit of {LARGEST_ZOOM} times. Correct the file's tags if they are wrong"
         )
     return 1.0 if 1 / _SAME_SIZE <= zoom <= _SAME_SIZE else zoom

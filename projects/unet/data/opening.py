@@ -9,11 +9,14 @@ from ..errors import UserError
 from .cache import Cache
 from .catalog import find_opened, register
 from .dataset import Dataset
+from .fingerprints import History
 from .info import DataInfo
 from .inspection import Data, Inspection
 from .problems import first_lines
 
 logger = logging.getLogger(__name__)
+
+NO_HISTORY = History()
 
 
 def open_data(
@@ -26,11 +29,14 @@ def open_data(
     bgr: bool = False,
     cache_dir: str = "",
     cache_gb: float = 50,
+    history: History | None = NO_HISTORY,
     quiet: bool = False,
 ) -> Data:
     """Check and cache the data, and enter it in Detectron2's catalogs.
 
     `saved` is a trained model's DataInfo: labels and pixels are then read as they were for it.
+    `history` is that model's too: its training images are never scored, and old images keep their
+    side of a split. None splits the data as a format-1 run did.
     `quiet` logs nothing of usable data, for a caller that will open it again.
     """
     train, test = (
@@ -38,7 +44,9 @@ def open_data(
     )
     if not train and not test:
         raise UserError("No data set is given: use `--data FOLDER`, or set DATASETS.TRAIN.")
-    inspection = Inspection(num_classes, ignore_value, saved, bgr, Cache(cache_dir, cache_gb))
+    inspection = Inspection(
+        num_classes, ignore_value, saved, bgr, Cache(cache_dir, cache_gb), history
+    )
     data = inspection.run(train, test)
     if not quiet or inspection.problems.errors:
         for note in inspection.notes:
@@ -47,12 +55,21 @@ def open_data(
             logger.warning(warning)
     inspection.problems.raise_errors()
     assert data
-    for dataset in filter(None, [*data.train_parts, *data.test, data.train]):
-        register(dataset)
+    enter_in_catalogs(data)
     return data
 
 
-def prepare_data(cfg: CfgNode, saved: DataInfo | None = None, quiet: bool = False) -> Data:
+def enter_in_catalogs(data: Data) -> None:
+    for dataset in filter(None, [*data.train_parts, *data.test, data.train]):
+        register(dataset)
+
+
+def prepare_data(
+    cfg: CfgNode,
+    saved: DataInfo | None = None,
+    quiet: bool = False,
+    history: History | None = NO_HISTORY,
+) -> Data:
     """Open the config's data sets, and write what they decide into it. Idempotent."""
     head = cfg.MODEL.SEM_SEG_HEAD
     if cfg.INPUT.FORMAT not in ("RGB", "BGR", "L"):
@@ -66,6 +83,7 @@ def prepare_data(cfg: CfgNode, saved: DataInfo | None = None, quiet: bool = Fals
         bgr=cfg.INPUT.FORMAT == "BGR",
         cache_dir=cfg.DATALOADER.CACHE_DIR,
         cache_gb=cfg.DATALOADER.CACHE_GB,
+        history=history,
         quiet=quiet,
     )
     channels = data.info.image.channels
@@ -124,9 +142,11 @@ def _agreeing(cfg: CfgNode, name: str) -> Dataset | None:
     if dataset is None:
         return None
     info = dataset.info
-    opened_as = info.num_classes, info.ignore_value, info.image.channels
-    return (
-        dataset
-        if opened_as == (head.NUM_CLASSES, head.IGNORE_VALUE, len(cfg.MODEL.PIXEL_MEAN))
-        else None
+    opened_as = info.num_classes, info.ignore_value, info.image.channels, info.image.bgr
+    wanted = (
+        head.NUM_CLASSES,
+        head.IGNORE_VALUE,
+        len(cfg.MODEL.PIXEL_MEAN),
+        cfg.INPUT.FORMAT == "BGR",
     )
+    return dataset if opened_as == wanted else None

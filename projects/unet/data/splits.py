@@ -7,51 +7,49 @@ import numpy as np
 
 from ..errors import UserError
 from .description import Description
-from .duplicates import SAME, connect
+from .duplicates import SAME, VERY_ALIKE, connect, links_among
+from .fingerprints import digest
 from .layouts import Sample
 
-_VERY_ALIKE = 0.98
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$")
 
 
-def group_names(samples: list[Sample], description: Description) -> list[str]:
-    """What the description's `groups` pattern captures from each image's path."""
-    names = []
-    for sample in samples:
-        match = re.search(description.groups, sample.name)
-        if not match:
+def group_keys(samples: list[Sample], description: Description) -> np.ndarray:
+    """N digests of what `groups` captures from each path, or else of a Roboflow copy's original."""
+    keys = np.zeros(len(samples), np.uint64)
+    pattern = re.compile(description.groups or _ROBOFLOW_COPY)
+    for index, sample in enumerate(samples):
+        match = (description.groups or ".rf." in sample.name) and pattern.search(sample.name)
+        if match:
+            keys[index] = digest(ascii(match.groups() or match[0]).encode())
+        elif description.groups:
             raise UserError(f"{sample.image}: does not match `groups` in {description.where}")
-        names.append(str(match.groups() or match[0]))
-    return names
+    return keys
 
 
-def make_groups(
-    samples: list[Sample], description: Description, pairs: np.ndarray, similarity: np.ndarray
-) -> np.ndarray:
-    """N group numbers that keep declared groups, copies and near-duplicates together."""
-    declared = np.zeros((0, 2), np.int64)
-    if description.groups:
-        _, firsts, which = np.unique(group_names(samples, description), True, True)
-        declared = np.stack([firsts[which], np.arange(len(samples))], axis=1)
+def make_groups(keys: np.ndarray, pairs: np.ndarray, similarity: np.ndarray) -> np.ndarray:
+    """N group numbers that keep equal `group_keys`, copies and near-duplicates together."""
+    declared = links_among(keys)
     order = np.argsort(-similarity, kind="stable")
     links = np.concatenate([declared, pairs[order]])
     strength = np.concatenate([np.full(len(declared), SAME), similarity[order]])
     # Likeness can chain through a whole set, so the weaker a link, the smaller a group it may make.
-    shares = np.select([strength >= SAME, strength >= _VERY_ALIKE], [1.0, 0.5], 0.1)
-    groups = connect(len(samples), links, shares * len(samples))
-    if not groups.any():
-        raise UserError(
-            f"{description.root}: one image, or one group of images, cannot be split into training "
-            "and validation. Add images, or train on all with `:all` after the data set's name."
-        )
-    return groups
+    shares = np.select([strength >= SAME, strength >= VERY_ALIKE], [1.0, 0.5], 0.1)
+    return connect(len(keys), links, shares * len(keys))
 
 
 def choose_validation(
-    names: list[str], groups: np.ndarray, presence: np.ndarray, share: float
+    names: list[str],
+    groups: np.ndarray,
+    presence: np.ndarray,
+    share: float,
+    trained: np.ndarray,
+    held_out: np.ndarray,
 ) -> np.ndarray:
     """N booleans. `presence` has a row (sample, class) for each class in each sample.
 
     Groups are taken in the order of their names' hashes, so added images move few others.
+    The N `trained` and `held_out` images stay on their sides, and draw their groups along.
     """
     sizes = np.bincount(groups)
     held: dict[int, dict[int, int]] = {group: {} for group in np.flatnonzero(sizes).tolist()}
@@ -59,7 +57,10 @@ def choose_validation(
         groups[presence[:, 0]].tolist(), presence[:, 1].tolist(), strict=True
     ):
         held[group][class_id] = held[group].get(class_id, 0) + 1
-    order = sorted(held, key=lambda group: hashlib.sha256(ascii(names[group]).encode()).digest())
+    free = set(held) - set(groups[trained].tolist())
+    order = sorted(
+        sorted(free), key=lambda group: hashlib.sha256(ascii(names[group]).encode()).digest()
+    )
     totals = np.bincount(presence[:, 1]).tolist()
     in_val, chosen, taken = [0] * len(totals), set(), 0
     target = max(1, round(share * len(groups)))
@@ -74,6 +75,8 @@ def choose_validation(
         for class_id, images in held[group].items():
             in_val[class_id] += images
 
+    for group in free & set(groups[held_out].tolist()):
+        take(group)
     holders: dict[int, list[int]] = {}
     for group in order:
         for class_id in held[group]:
@@ -91,6 +94,6 @@ def choose_validation(
     for group in order:
         if group not in chosen and taken + sizes[group] / 2 < target and not lost_classes(group):
             take(group)
-    if not chosen:
+    if order and not chosen:
         take(min(order, key=lost_classes))
-    return np.isin(groups, list(chosen))
+    return np.isin(groups, list(chosen)) | (held_out & ~trained)

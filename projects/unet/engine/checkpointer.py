@@ -10,6 +10,7 @@ import torch
 
 from ..checkpoint import (
     Checkpoint,
+    history_to_save,
     load_all_weights,
     load_matching_weights,
     to_plain,
@@ -19,6 +20,7 @@ from ..checkpoint import (
 from ..data import DataInfo
 from ..errors import UserError
 from ..modeling import encoder_parameters, initialize_from_data
+from .normalisation import normalise_as_saved, normalise_by
 from .progress import Diverged
 from .ranks import on_main
 from .start import Start, changed_settings, require_same_network
@@ -80,6 +82,7 @@ class RunCheckpointer:
             "model": shipped.state_dict(),
             "config": to_plain(trainer.cfg),
             "data": trainer.data.info.to_dict(),
+            "history": history_to_save(trainer.data.history),
             "run_id": self._run_id,
             "steps": trainer.steps,
             "iteration": trainer.steps - 1,
@@ -101,6 +104,7 @@ class RunCheckpointer:
 
         training = start.checkpoint["training"]
         load_all_weights(trainer.model, training.get("model", start.checkpoint["model"]), path)
+        normalise_as_saved(trainer.cfg, trainer.model, start.checkpoint)
         require_same_network(trainer.cfg, start.checkpoint, path)
         load_optimizer_state(trainer.model, trainer.optimizer, training["optimizer"], path)
         if start.restore == "optimizer":
@@ -118,10 +122,12 @@ class RunCheckpointer:
     def _initialize(self) -> None:
         info = self._trainer.data.info
         initialize_from_data(self._trainer.model, info.mean, info.std, info.max_value)
+        normalise_by(self._trainer.cfg, self._trainer.model, info.mean, info.std)
 
     def _fine_tune(self, start: Start) -> None:
         trainer, weights = self._trainer, start.checkpoint["model"]
-        if not self._same_pixel_units(start.checkpoint):
+        info, saved = trainer.data.info, start.checkpoint
+        if not self._take_normalisation(saved):
             weights = {name: tensor for name, tensor in weights.items() if _SCALING not in name}
         encoder = set(encoder_parameters(trainer.model))
         prepared = [
@@ -130,16 +136,19 @@ class RunCheckpointer:
             if _SCALING in name or tensor in encoder
         ]
         if not set(prepared) <= set(weights):
-            self._initialize()
+            initialize_from_data(trainer.model, info.mean, info.std, info.max_value)
         load_matching_weights(trainer.model, weights, start.path)
 
-    def _same_pixel_units(self, checkpoint: Checkpoint) -> bool:
-        if "format_version" not in checkpoint:
-            return True
-        old, new = DataInfo.from_dict(checkpoint["data"]), self._trainer.data.info
-        changed = changed_settings(checkpoint["config"], self._trainer.cfg)
-        rescaled = "MODEL.PIXEL_MEAN" in changed or "MODEL.PIXEL_STD" in changed
-        return not rescaled and (old.image, old.max_value) == (new.image, new.max_value)
+    def _take_normalisation(self, checkpoint: Checkpoint) -> bool:
+        """Whether the checkpoint's suits this data. A stock backbone gets it, or the data's."""
+        cfg, model, new = self._trainer.cfg, self._trainer.model, self._trainer.data.info
+        ours = "format_version" in checkpoint
+        if ours and _same_units(DataInfo.from_dict(checkpoint["data"]), new):
+            normalise_as_saved(cfg, model, checkpoint)
+            changed = changed_settings(checkpoint["config"], cfg)
+            return "MODEL.PIXEL_MEAN" not in changed and "MODEL.PIXEL_STD" not in changed
+        normalise_by(cfg, model, new.mean, new.std)
+        return not ours
 
     def _resume(self, start: Start) -> None:
         trainer, checkpoint = self._trainer, start.checkpoint
@@ -165,3 +174,7 @@ class RunCheckpointer:
             changes.append(f"the learning rate at this step {old:.3g} -> {new:.3g}")
         if changes:
             logger.warning("Applying changed settings: %s", "; ".join(changes))
+
+
+def _same_units(old: DataInfo, new: DataInfo) -> bool:
+    return (old.image, old.max_value) == (new.image, new.max_value)

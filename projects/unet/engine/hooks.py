@@ -1,16 +1,19 @@
 """When to save and when to evaluate. These run on every rank, and decide by rank 0's clock."""
 
+import copy
 import logging
 import statistics
 from collections.abc import Mapping, Sequence
 
-from detectron2.config import CfgNode
+import numpy as np
 from detectron2.engine import HookBase
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils.events import EventWriter
+from torch import nn
 
+from ..checkpoint import Checkpoint, load_all_weights, saved_history
 from .ranks import on_main
-from .scoring import with_report
+from .scoring import describe_model, score_with, write_reports
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +61,7 @@ class Evaluation(HookBase):
     def before_train(self) -> None:
         self._budget = _Budget(self.trainer.now, seconds=30, share=0.05)
         self._save_budget = _Budget(self.trainer.now, seconds=0, share=0.01)
-        self._best = on_main(self.trainer.folder.best_score)
+        self._best = self._earlier_best()
 
     def after_step(self) -> None:
         trainer = self.trainer
@@ -70,17 +73,41 @@ class Evaluation(HookBase):
         if due and trainer.steps < trainer.max_iter and not trainer.stop_signal:
             trainer.progress.read()
             began = trainer.read_clock()
-            self._evaluate(trainer.cfg)
+            self._evaluate()
             self._budget.spend(began, trainer.read_clock())
             trainer.progress.restart_timer()
 
     def after_train(self) -> None:
-        if self.trainer.finished:
-            self._evaluate(with_report(self.trainer.cfg))
-
-    def _evaluate(self, cfg: CfgNode) -> None:
+        """The report is on the model that users ship, which is the best and not always the last."""
         trainer = self.trainer
-        trainer.results = trainer.test(cfg, trainer.step.shipped_model())
+        if not trainer.finished:
+            return
+        self._evaluate(report=describe_model(trainer.folder.best, trainer.steps, picked=True))
+        best = on_main(trainer.folder.read_best)
+        if best and best["steps"] != trainer.steps:
+            logger.info("Scoring %s again, for the report", trainer.folder.best)
+            subject = describe_model(trainer.folder.best, best["steps"], picked=True)
+            write_reports(trainer.cfg, self._model_of(best), trainer.data, subject)
+
+    def _earlier_best(self) -> float | None:
+        """Its score on today's validation images, so that later ones can be compared with it."""
+        trainer = self.trainer
+        best = on_main(trainer.folder.read_best)
+        history, held_out = saved_history(best), trainer.data.history.held_out
+        if best and history and not np.array_equal(history.held_out["pixels"], held_out["pixels"]):
+            results = score_with(trainer, trainer.cfg, self._model_of(best), trainer.data)
+            return on_main(lambda: _mean_iou(flatten_results_dict(results or {})))
+        return best.get("score")
+
+    def _model_of(self, checkpoint: Checkpoint) -> nn.Module:
+        model = copy.deepcopy(self.trainer.model)
+        load_all_weights(model, checkpoint["model"], self.trainer.folder.best)
+        return model
+
+    def _evaluate(self, report: str = "") -> None:
+        trainer = self.trainer
+        model = trainer.step.shipped_model()
+        trainer.results = score_with(trainer, trainer.cfg, model, trainer.data, report)
         trainer.model.train()
         scalars = flatten_results_dict(trainer.results or {})
         trainer.storage.put_scalars(**scalars, smoothing_hint=False)

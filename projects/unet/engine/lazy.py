@@ -14,7 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from torch import nn
 
 from ..checkpoint import build_entry, default_config, describe_model, flatten, merge_values
-from ..data import train_dataset
+from ..data import Dataset, train_dataset
 from ..errors import UserError
 from .config_file import find_config
 from .trainer import UnetTrainer
@@ -117,11 +117,13 @@ def from_lazy_config(lazy: DictConfig) -> tuple[type[UnetTrainer], CfgNode]:
             return LRMultiplier(optimizer, build("lr_multiplier", cfg), cfg.SOLVER.MAX_ITER)
 
         @classmethod
-        def build_train_loader(cls, cfg: CfgNode) -> Any:
-            return build("dataloader.train", cfg, dataset=train_dataset(cfg))
+        def build_train_loader(cls, cfg: CfgNode, *, dataset: Dataset | None = None) -> Any:
+            return build("dataloader.train", cfg, dataset=dataset or train_dataset(cfg))
 
         @classmethod
-        def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
+        def build_evaluator(
+            cls, cfg: CfgNode, dataset_name: str, *, dataset: Dataset | None = None
+        ) -> DatasetEvaluator:
             return build("dataloader.evaluator", cfg, dataset_name=dataset_name)
 
     return LazyTrainer, _settings(entries)

@@ -1,5 +1,6 @@
 """Scoring a model on DATASETS.TEST, during a run or for --eval-only."""
 
+import inspect
 import json
 import logging
 import tempfile
@@ -13,26 +14,27 @@ from detectron2.evaluation import DatasetEvaluator, print_csv_format, verify_res
 from detectron2.utils import comm
 from torch import nn
 
-from ..checkpoint import Checkpoint, RunFolder, load_all_weights, read_checkpoint
-from ..data import DataInfo, Dataset, prepare_data
+from ..checkpoint import (
+    Checkpoint,
+    RunFolder,
+    load_all_weights,
+    local_path,
+    read_checkpoint,
+    saved_history,
+)
+from ..data import Data, DataInfo, Dataset, enter_in_catalogs, prepare_data
 from ..data.sources import open_source, parse_name
 from ..errors import UserError
-from ..evaluation import evaluate_dataset
+from ..evaluation import UnetEvaluator, evaluate_dataset
 from ..inference import Segmenter
 from .config_file import prepare_config
+from .lineage import history_of
 from .logs import close_log_file, open_log_file, start_log
+from .normalisation import normalise_as_saved
 from .ranks import on_main
 from .start import require_same_network
 
 logger = logging.getLogger(__name__)
-
-
-def with_report(cfg: CfgNode) -> CfgNode:
-    """A copy that asks for the report. It travels in the config so `test` keeps its signature."""
-    cfg = cfg.clone()
-    cfg.defrost()
-    cfg.TEST.REPORT = True
-    return cfg
 
 
 def score(
@@ -40,20 +42,24 @@ def score(
     model: nn.Module,
     datasets: Sequence[Dataset],
     evaluators: Sequence[DatasetEvaluator],
+    report: str = "",
 ) -> dict[str, Any]:
-    """Results as Detectron2 nests them: by data set when there are several."""
+    """Results as Detectron2 nests them: by data set when there are several.
+
+    With `report`, a sentence on what model this is, each data set also gets its page.
+    """
     results = {}
     curves = Path(cfg.OUTPUT_DIR, "metrics.json")
     if not curves.exists() and cfg.MODEL.WEIGHTS:
         curves = Path(cfg.MODEL.WEIGHTS).parent / "metrics.json"
     for index, (dataset, evaluator) in enumerate(zip(datasets, evaluators, strict=True)):
         name = f"report-{index + 1}.html" if index else "report.html"
-        report = Path(cfg.OUTPUT_DIR, name) if cfg.TEST.get("REPORT") else None
         results[dataset.name] = evaluate_dataset(
             Segmenter.from_config(cfg, model, dataset.info),
             dataset,
             evaluator,
-            report=report,
+            report=Path(cfg.OUTPUT_DIR, name) if report else None,
+            subject=report,
             metrics_file=curves if curves.exists() else None,
         )
         if comm.is_main_process():
@@ -62,24 +68,55 @@ def score(
     return next(iter(results.values())) if len(results) == 1 else results
 
 
-def score_saved_model(
-    cfg: CfgNode,
-    build_model: Callable[[CfgNode], nn.Module],
-    test: Callable[[CfgNode, nn.Module], dict[str, Any]],
+def score_with(
+    trainer_class: Any, cfg: CfgNode, model: nn.Module, data: Data, report: str = ""
 ) -> dict[str, Any]:
+    """Score by the class's `test`. An override with Detectron2's signature takes no `report`."""
+    enter_in_catalogs(data)
+    if takes(trainer_class.test, "datasets"):
+        return trainer_class.test(cfg, model, datasets=data.test, report=report)
+    if report:
+        write_reports(cfg, model, data, report)
+    return trainer_class.test(cfg, model)
+
+
+def write_reports(cfg: CfgNode, model: nn.Module, data: Data, subject: str) -> None:
+    score(cfg, model, data.test, [UnetEvaluator(dataset) for dataset in data.test], subject)
+
+
+def takes(method: Callable[..., Any], argument: str) -> bool:
+    parameter = inspect.signature(method).parameters.get(argument)
+    return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
+
+
+def describe_model(path: Path, steps: int | None, picked: bool) -> str:
+    """For the report. `picked`: it was chosen by its score on the same images."""
+    words = f"The model is {path.name}" + (f", after {steps:,} steps." if steps else ".")
+    return words + " It was picked as the best on this split, which flatters it a little." * picked
+
+
+def _was_picked_on(data: Data, checkpoint: Checkpoint) -> bool:
+    history = saved_history(checkpoint)
+    known = not history or any(history.knows(d.fingerprints).any() for d in data.test)
+    return "score" in checkpoint and known
+
+
+def score_saved_model(trainer_class: Any, cfg: CfgNode) -> dict[str, Any]:
     start_log()
     try:
         cfg = prepare_config(cfg)
         path, checkpoint = on_main(lambda: _find_model(cfg))
-        _open_test_data(cfg, checkpoint)
+        data = _open_test_data(cfg, checkpoint)
         _adopt_training_scale(cfg, checkpoint)
-        model = build_model(cfg)
+        model = trainer_class.build_model(cfg)
+        normalise_as_saved(cfg, model, checkpoint)
         load_all_weights(model, checkpoint["model"], path)
         require_same_network(cfg, checkpoint, path)
         logger.info("Evaluating %s", path)
         cfg.MODEL.WEIGHTS = str(path)
         cfg.OUTPUT_DIR = on_main(lambda: _open_evaluation_folder(cfg.OUTPUT_DIR))
-        results = test(with_report(cfg), model.eval())
+        subject = describe_model(path, checkpoint.get("steps"), _was_picked_on(data, checkpoint))
+        results = score_with(trainer_class, cfg, model.eval(), data, subject)
         on_main(lambda: _write_results(cfg.OUTPUT_DIR, results))
     finally:
         close_log_file()
@@ -91,14 +128,15 @@ def score_saved_model(
 def _adopt_training_scale(cfg: CfgNode, checkpoint: Checkpoint) -> None:
     if "format_version" in checkpoint:
         saved = checkpoint["config"]["INPUT"]
-        cfg.INPUT.update({key: saved[key] for key in ("MIN_SIZE_TRAIN", "MAX_SIZE_TRAIN")})
+        keys = "SCALE_FACTOR", "MIN_SIZE_TRAIN", "MAX_SIZE_TRAIN"
+        cfg.INPUT.update({key: saved[key] for key in keys})
         cfg.INPUT.LETTERBOX = cfg.INPUT.LETTERBOX or saved["LETTERBOX"]
 
 
 def _find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
     """MODEL.WEIGHTS, or else the newest checkpoint in OUTPUT_DIR."""
     if cfg.MODEL.WEIGHTS:
-        return Path(cfg.MODEL.WEIGHTS), read_checkpoint(cfg.MODEL.WEIGHTS)
+        return local_path(cfg.MODEL.WEIGHTS), read_checkpoint(cfg.MODEL.WEIGHTS)
     newest = RunFolder(cfg.OUTPUT_DIR).newest()
     if newest is None:
         raise UserError(
@@ -108,32 +146,26 @@ def _find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
     return newest
 
 
-def _open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+def _open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> Data:
     """Read DATASETS.TEST as the model's own data was read, leaving out what it was trained on."""
-    ours = "format_version" in checkpoint
-    trained_on = cfg.DATASETS.TRAIN
-    if ours and cfg.DATASETS.TEST:  # After a run with --data, the config names other data.
+    info = DataInfo.from_dict(checkpoint["data"]) if "format_version" in checkpoint else None
+    if not cfg.DATASETS.TEST:  # The training data brings its validation split.
+        cfg.DATASETS.TRAIN = tuple(filter(_root_of, cfg.DATASETS.TRAIN))
+    elif info:  # The training data itself, where it still lies, also shows near-duplicates.
         saved = checkpoint["config"]["DATASETS"]["TRAIN"]
-        if not trained_on or all(map(_is_here, saved)):
-            trained_on = saved
-    cfg.DATASETS.TRAIN = tuple(filter(_is_here, trained_on))
-    if missing := [name for name in trained_on if name not in cfg.DATASETS.TRAIN]:
-        logger.warning(
-            "The training data %s is not here, so its images cannot be kept out of the score.",
-            ", ".join(missing),
-        )
+        cfg.DATASETS.TRAIN = tuple(name for name in saved if _root_of(name) in info.trained_on)
     if cfg.DATASETS.TRAIN or cfg.DATASETS.TEST:
-        prepare_data(cfg, DataInfo.from_dict(checkpoint["data"]) if ours else None)
+        data = prepare_data(cfg, info, history=history_of(checkpoint, cfg))
     if not cfg.DATASETS.TEST:
         raise UserError("There is nothing to score: give --data, or set DATASETS.TEST.")
+    return data
 
 
-def _is_here(name: str) -> bool:
+def _root_of(name: str) -> str:
     try:
-        open_source(parse_name(name)[0])
+        return open_source(parse_name(name)[0]).root
     except UserError:
-        return False
-    return True
+        return ""
 
 
 def _open_evaluation_folder(output_dir: str) -> str:

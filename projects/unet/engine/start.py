@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from detectron2.config import CfgNode
 
-from ..checkpoint import Checkpoint, RunFolder, flatten, read_checkpoint
+from ..checkpoint import Checkpoint, RunFolder, flatten, local_path, read_checkpoint
 from ..errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Start:
 
 def find_start(cfg: CfgNode, folder: RunFolder, resume: bool) -> Start:
     """A run continues from MODEL.WEIGHTS only once: the same command then takes its newest file."""
-    weights = Path(cfg.MODEL.WEIGHTS).expanduser()
+    weights = local_path(cfg.MODEL.WEIGHTS)
     named = bool(cfg.MODEL.WEIGHTS) and weights.resolve() != folder.final.resolve()
     # As typed too, in case the folder has moved to another machine.
     names = [str(weights.resolve()), str(weights)] if named else []

@@ -5,7 +5,8 @@ import secrets
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from inspect import getattr_static
 from typing import Any
 
 import torch
@@ -19,8 +20,8 @@ from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, TensorboardXWriter
 from torch import nn
 
-from ..checkpoint import RunFolder
-from ..data import DataInfo, prepare_data, test_dataset
+from ..checkpoint import Checkpoint, RunFolder
+from ..data import DataInfo, Dataset, enter_in_catalogs, prepare_data, test_dataset
 from ..errors import UserError
 from ..evaluation import UnetEvaluator
 from ..inference import Segmenter
@@ -28,9 +29,11 @@ from ..loading import TrainLoader, build_train_loader
 from . import hooks, logs, scoring, solver
 from .checkpointer import RunCheckpointer
 from .config_file import prepare_config, write_run_config
+from .lineage import history_of, peek_ancestor
 from .progress import Progress
 from .ranks import on_main
 from .signals import StopRequest, handling_stops
+from .split_file import write_split
 from .start import Start, find_start
 from .state import advance, current_lr
 from .stock_loader import check_stock_loader
@@ -57,7 +60,8 @@ class UnetTrainer(DefaultTrainer):
         self._seed_is_fresh = cfg.SEED < 0
         if self._seed_is_fresh:
             cfg.SEED = on_main(lambda: secrets.randbelow(2**31))
-        self.data = prepare_data(cfg)
+        _refuse_test_loader(type(self))
+        self._open_data(on_main(lambda: peek_ancestor(cfg)))
         logs.log_sizes(self.data)
         _seed(cfg.SEED)
         self.model = self.build_model(cfg)
@@ -91,13 +95,15 @@ class UnetTrainer(DefaultTrainer):
         return None
 
     @classmethod
-    def build_train_loader(cls, cfg: CfgNode) -> Any:
+    def build_train_loader(cls, cfg: CfgNode, *, dataset: Dataset | None = None) -> Any:
         """The project's TrainLoader, or any iterable of lists of Detectron2's dicts."""
-        return build_train_loader(cfg, augmentations=cls.get_train_aug(cfg))
+        return build_train_loader(cfg, cls.get_train_aug(cfg), dataset)
 
     @classmethod
-    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
-        return UnetEvaluator(dataset_name)
+    def build_evaluator(
+        cls, cfg: CfgNode, dataset_name: str, *, dataset: Dataset | None = None
+    ) -> DatasetEvaluator:
+        return UnetEvaluator(dataset or dataset_name)
 
     def build_hooks(self) -> list[HookBase]:
         result = [self.progress, hooks.Saving(self.cfg.SOLVER.CHECKPOINT_PERIOD)]
@@ -123,16 +129,20 @@ class UnetTrainer(DefaultTrainer):
     def data_loader(self) -> Any:
         """Built late, since a resumed run brings its own seed."""
         _seed(self.cfg.SEED + comm.get_rank() + self.start_iter)
-        loader = self.build_train_loader(self.cfg)
+        loader = self._build_loader(self.cfg)
         if isinstance(loader, TrainLoader):
             return loader
-        check_stock_loader(loader, self.data.train_parts)
+        check_stock_loader(loader, self.data.train_parts, self.cfg.INPUT.SCALE_FACTOR)
         if not self.start_iter:
             return loader
         # A stock loader cannot skip ahead, but it need not replay the run's first batches.
         cfg = self.cfg.clone()
         cfg.SEED += self.start_iter
-        return self.build_train_loader(cfg)
+        return self._build_loader(cfg)
+
+    def _build_loader(self, cfg: CfgNode) -> Any:
+        enter_in_catalogs(self.data)  # Another trainer may have entered its own under these names.
+        return _with_dataset(self.build_train_loader, self.data.train, cfg)
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Claim OUTPUT_DIR. With `resume`, continue its run or that of MODEL.WEIGHTS.
@@ -143,6 +153,8 @@ class UnetTrainer(DefaultTrainer):
             on_failure.callback(self._release)
             on_main(self.folder.lock)
             start = on_main(lambda: find_start(self.cfg, self.folder, resume))
+            if start.checkpoint.get("run_id") != self._ancestor_id:
+                self._open_data(start.checkpoint)
             if start.restore == "everything":
                 self._adopt_seed_and_data(start)
             self.checkpointer.restore(start)
@@ -150,12 +162,18 @@ class UnetTrainer(DefaultTrainer):
             on_failure.pop_all()
         self._ready = True
 
+    def _open_data(self, ancestor: Checkpoint) -> None:
+        """So that what the ancestor was trained on is never scored, and keeps its side."""
+        self._ancestor_id, self._history = ancestor.get("run_id"), history_of(ancestor, self.cfg)
+        self.data = prepare_data(self.cfg, history=self._history)
+        self.__dict__.pop("data_loader", None)
+
     def _adopt_seed_and_data(self, start: Start) -> None:
         if self._seed_is_fresh:
             self.cfg.SEED = start.checkpoint["config"]["SEED"]
         saved = DataInfo.from_dict(start.checkpoint["data"])
         if saved != self.data.info:
-            self.data = prepare_data(self.cfg, saved)
+            self.data = prepare_data(self.cfg, saved, quiet=True, history=self._history)
         self.__dict__.pop("data_loader", None)
 
     def _open_folder(self) -> None:
@@ -163,6 +181,7 @@ class UnetTrainer(DefaultTrainer):
         self.folder.set_aside_after(self.steps)
         logs.rewind_metrics(self.folder.path / "metrics.json", self.steps)
         write_run_config(self.cfg, self.folder)
+        write_split(self.data, self.folder)
 
     def _release(self) -> None:
         self._ready = False
@@ -253,19 +272,42 @@ class UnetTrainer(DefaultTrainer):
         cfg: CfgNode,
         model: nn.Module,
         evaluators: DatasetEvaluator | Sequence[DatasetEvaluator] | None = None,
+        *,
+        datasets: Sequence[Dataset] = (),
+        report: str = "",
     ) -> dict[str, Any]:
-        """Score `model` on DATASETS.TEST, with one evaluator for each data set."""
-        datasets = [test_dataset(cfg, name) for name in cfg.DATASETS.TEST]
+        """Score `model` on `datasets` or DATASETS.TEST, with one evaluator for each.
+
+        With `report`, a sentence on what model this is, it also writes the reports.
+        """
+        datasets = datasets or [test_dataset(cfg, name) for name in cfg.DATASETS.TEST]
         if evaluators is None:
-            evaluators = [cls.build_evaluator(cfg, name) for name in cfg.DATASETS.TEST]
+            evaluators = [_with_dataset(cls.build_evaluator, d, cfg, d.name) for d in datasets]
         elif isinstance(evaluators, DatasetEvaluator):
             evaluators = [evaluators]
-        return scoring.score(cfg, model, datasets, evaluators)
+        return scoring.score(cfg, model, datasets, evaluators, report)
 
     @classmethod
     def evaluate(cls, cfg: CfgNode) -> dict[str, Any]:
         """Score MODEL.WEIGHTS or OUTPUT_DIR's model. Writes only to OUTPUT_DIR/evaluations/."""
-        return scoring.score_saved_model(cfg, cls.build_model, cls.test)
+        _refuse_test_loader(cls)
+        return scoring.score_saved_model(cls, cfg)
+
+
+def _with_dataset(method: Callable[..., Any], dataset: Dataset | None, *arguments: Any) -> Any:
+    """An override with Detectron2's signature finds the data set in its catalogs instead."""
+    return method(*arguments, **{"dataset": dataset} if scoring.takes(method, "dataset") else {})
+
+
+def _refuse_test_loader(kind: type[UnetTrainer]) -> None:
+    def overrides(name: str) -> bool:
+        return getattr_static(kind, name) is not getattr_static(UnetTrainer, name)
+
+    if overrides("build_test_loader") and not overrides("test"):
+        raise UserError(
+            f"{kind.__name__}.build_test_loader would never be called, as evaluation reads images "
+            "as prediction does. Set the INPUT and TEST keys instead, or override `test` too."
+        )
 
 
 def _seed(seed: int) -> None:

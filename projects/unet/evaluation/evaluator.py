@@ -10,7 +10,7 @@ from detectron2.data import DatasetCatalog
 from detectron2.evaluation import SemSegEvaluator
 from detectron2.utils import comm
 
-from ..data import open_data, opened_dataset
+from ..data import Dataset, open_data, opened_dataset
 from ..data.catalog import find_opened
 from ..errors import UserError
 from ..inference.transfer import as_tensor, upload
@@ -30,15 +30,13 @@ class UnetEvaluator(SemSegEvaluator):
     """
 
     def __init__(
-        self, dataset_name: str, distributed: bool = True, output_dir: str | None = None
+        self, dataset_name: str | Dataset, distributed: bool = True, output_dir: str | None = None
     ) -> None:
         # The stock constructor needs a mask file for each image, which polygon formats lack.
-        self._dataset_name = dataset_name
+        self._dataset = _opened(dataset_name) if isinstance(dataset_name, str) else dataset_name
+        self._dataset_name = self._dataset.name
         self._distributed = distributed
         self._output_dir = output_dir
-        if dataset_name in DatasetCatalog and find_opened(dataset_name) is None:
-            open_data([], [dataset_name])
-        self._dataset = opened_dataset(dataset_name)
         self._class_names = list(self._dataset.info.class_names)
         self._num_classes = len(self._class_names)
         self._ignore_label = self._dataset.info.ignore_value
@@ -102,3 +100,9 @@ class UnetEvaluator(SemSegEvaluator):
             f"must be scores of shape ({self._num_classes}, H, W) or labels below "
             f"{self._num_classes}; it is {prediction.dtype} of shape {tuple(prediction.shape)}."
         )
+
+
+def _opened(name: str) -> Dataset:
+    if name in DatasetCatalog and find_opened(name) is None:
+        open_data([], [name])
+    return opened_dataset(name)

@@ -29,21 +29,24 @@ def evaluate_dataset(
     evaluator: DatasetEvaluator | None = None,
     report: Path | None = None,
     metrics_file: Path | str | None = None,
+    subject: str = "",
 ) -> Results:
     """Score each image once, shared out over the ranks, and return the result on all of them.
 
     Args:
         evaluator: any Detectron2 evaluator, or a list of them; by default a UnetEvaluator.
         report: where rank 0 writes the HTML page, with training curves from `metrics_file`.
+        subject: a sentence for that page, which says what model this is.
     """
     _check_same_reading(segmenter, dataset)
-    evaluator = evaluator or UnetEvaluator(dataset.name)
+    evaluator = evaluator or UnetEvaluator(dataset)
     if isinstance(evaluator, list):
         evaluator = DatasetEvaluators(evaluator)
     evaluator.reset()
     # Our own evaluator needs only labels. Any other gets probabilities, as from a stock model.
     own = type(evaluator).process is UnetEvaluator.process
-    counter = evaluator if own else UnetEvaluator(dataset.name)
+    counter = evaluator if own else UnetEvaluator(dataset)
+    predict = segmenter.labels if own else segmenter.probabilities
     findings = Findings(dataset.info)
 
     indices = range(comm.get_rank(), len(dataset), comm.get_world_size())
@@ -52,7 +55,7 @@ def evaluate_dataset(
     for index, (image, truth) in zip(progress, _read_ahead(dataset, indices), strict=True):
         record = dataset.records[index]
         try:
-            labels = predicted = segmenter.labels(image) if own else segmenter.probabilities(image)
+            labels = predicted = predict(image, zoom=float(dataset.zooms[index]))
         except UserError as error:
             raise UserError(f"{record['file_name']}: {error}") from error
         if not own:
@@ -66,7 +69,7 @@ def evaluate_dataset(
     if report and (parts := comm.gather(findings)):
         for part in parts[1:]:
             parts[0].merge(part)
-        write_report(Path(report), dataset.name, parts[0], metrics_file)
+        write_report(Path(report), dataset, parts[0], metrics_file, subject)
         logger.info("Wrote the report to %s", report)
     return results
 

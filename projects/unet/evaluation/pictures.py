@@ -77,7 +77,7 @@ def _shrink_by_max(array: np.ndarray) -> np.ndarray:
 def _shrink_labels(labels: np.ndarray, class_pixels: np.ndarray, ignore_value: int) -> np.ndarray:
     """Each cell shows its rarest class, so that thin and tiny regions stay visible."""
     by_rarity = np.array([ignore_value, *np.argsort(-class_pixels)], np.uint16)
-    rarity = np.zeros(by_rarity.max() + 1, np.uint16)
+    rarity = np.zeros(int(by_rarity.max()) + 1, np.uint16)
     rarity[by_rarity] = np.arange(len(by_rarity))
     return by_rarity[_shrink_by_max(rarity[labels])]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data import Dataset
 from ..errors import UserError
 from . import curves
 from .findings import Findings
@@ -13,7 +14,7 @@ from .metrics import class_scores, class_warnings, overall_scores, percent
 from .pictures import IGNORED_COLOR, WRONG_COLOR
 from .regions import MIN_OVERLAP_PERCENT
 
-_MISTAKES_LISTED = 10
+_MISTAKES_LISTED, _FILES_LISTED = 10, 1000
 # Past this, the table starts with the worst class, and the confusion matrix has no numbers.
 _FEW_CLASSES = 24
 # Fainter cells of the confusion matrix, in percent of their row, could not be seen.
@@ -21,12 +22,16 @@ _FAINTEST_CELL = 0.05
 
 
 def write_report(
-    path: Path, dataset_name: str, findings: Findings, metrics_file: Path | str | None = None
+    path: Path,
+    dataset: Dataset,
+    findings: Findings,
+    metrics_file: Path | str | None = None,
+    subject: str = "",
 ) -> None:
     import jinja2
 
     if not findings.images:
-        raise UserError(f"There is no report for {dataset_name}: all its pixels are ignored.")
+        raise UserError(f"There is no report for {dataset.name}: all its pixels are ignored.")
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -46,7 +51,9 @@ def write_report(
     overall = overall_scores(matrix)
     present = np.flatnonzero(matrix.sum(0) + matrix.sum(1))
     page = templates.get_template("report.html").render(
-        dataset=dataset_name,
+        dataset=dataset,
+        subject=subject,
+        files_listed=_FILES_LISTED,
         findings=findings,
         names=info.class_names,
         colors=info.class_colors,

@@ -14,6 +14,7 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from ..augment import BatchAugment, Draws, as_batch
+from ..data import Dataset
 from ..errors import UserError
 from .mapper import UnetDatasetMapper
 from .sampling import Sampler
@@ -48,6 +49,7 @@ class TrainLoader:
         pin_memory: bool | None = None,
     ) -> None:
         self.dataset, self.total_batch_size = mapper.dataset, total_batch_size
+        self._zooms = mapper.zooms
         self.seed = seed if seed >= 0 else int(comm.shared_random_seed())
         self._pin_memory = torch.cuda.is_available() if pin_memory is None else pin_memory
         own = _own_slots(total_batch_size)
@@ -85,7 +87,8 @@ class TrainLoader:
         """Each of this rank's rows as (image index, job), and the rows' settings."""
         draws = Draws(self.seed, iteration, self._slots.stop)
         indices, anchors = self._sampler(draws)
-        jobs, warp = self._cutter.plan(draws, self.dataset.sizes[indices], anchors)
+        sizes, zooms = self.dataset.sizes[indices], self._zooms[indices]
+        jobs, warp = self._cutter.plan(draws, sizes, anchors, zooms)
         settings = {"warp": warp, **self.augment.draw(draws)}
         first = self._slots.start
         rows = list(zip(indices[first:].tolist(), jobs[first:], strict=True))
@@ -138,16 +141,18 @@ def _own_slots(total_batch_size: int) -> range:
 
 
 def build_train_loader(
-    cfg: CfgNode, augmentations: Sequence[T.Augmentation | T.Transform] | None = None
+    cfg: CfgNode,
+    augmentations: Sequence[T.Augmentation | T.Transform] | None = None,
+    dataset: Dataset | None = None,
 ) -> TrainLoader:
-    """The loader of `DATASETS.TRAIN`. Stock `augmentations` run in place of the config's."""
+    """The loader of `dataset`, or of DATASETS.TRAIN. Stock `augmentations` replace the config's."""
     if cfg.DATALOADER.SAMPLER_TRAIN != "TrainingSampler":
         raise UserError(
             f"DATALOADER.SAMPLER_TRAIN {cfg.DATALOADER.SAMPLER_TRAIN} needs a stock loader. "
             "To see rare classes more often, set INPUT.CROP.RARE_CLASS_SHARE."
         )
     return TrainLoader(
-        UnetDatasetMapper(cfg, is_train=True, augmentations=augmentations),
+        UnetDatasetMapper(cfg, is_train=True, dataset=dataset, augmentations=augmentations),
         total_batch_size=cfg.SOLVER.IMS_PER_BATCH,
         seed=cfg.SEED,
         num_workers=cfg.DATALOADER.NUM_WORKERS,

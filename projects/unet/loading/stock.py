@@ -12,6 +12,7 @@ import numpy as np
 from detectron2.data import transforms as T
 
 from ..augment import Draws, Recipe
+from ..augment.sizes import scale_sizes
 from ..data import DataInfo, Dataset
 from ..data.model_input import mean_pixel
 from .resizing import resize_image, resize_mask
@@ -106,9 +107,16 @@ class _Sample(T.AugInput):
 
 
 def apply_stock(
-    augmentations: T.Augmentation, image: np.ndarray, mask: np.ndarray, info: DataInfo, seed: int
+    augmentations: T.Augmentation,
+    image: np.ndarray,
+    mask: np.ndarray,
+    info: DataInfo,
+    seed: int,
+    zoom: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The augmented H,W,C image (uint8 or float32) and H,W mask: a function of the seed."""
+    size = scale_sizes(np.array(mask.shape), zoom).tolist()
+    image, mask = resize_image(image, *size), resize_mask(mask, *size)
     if image.dtype != np.uint8:  # Detectron2 takes no other integer type.
         image = image.astype(np.float32, copy=False)
     with _Generators(seed) as generators:
@@ -125,19 +133,23 @@ class StockCutter(Cutter):
     result is padded, and a larger one is cropped at random.
     """
 
-    def __init__(self, augmentations: T.Augmentation, dataset: Dataset) -> None:
+    def __init__(self, augmentations: T.Augmentation, dataset: Dataset, zooms: np.ndarray) -> None:
         self.augmentations = augmentations
-        heights, widths = dataset.sizes.T
+        heights, widths = dataset.sizes.T * zooms
         extremes = {int(x.argmax()) for x in (heights, widths, heights / widths, widths / heights)}
         sizes, dtypes = [], set()
         for index in extremes:
             image, mask = dataset.load(index)
             for seed in range(_TRIAL_DRAWS // len(extremes)):
-                result, _ = apply_stock(augmentations, image, mask, dataset.info, seed)
+                result, _ = apply_stock(
+                    augmentations, image, mask, dataset.info, seed, zooms[index]
+                )
                 sizes.append(result.shape[:2])
                 dtypes.add(result.dtype)
         recipe = Recipe(flip="none")
-        super().__init__(recipe, np.max(sizes, 0)[None], dataset.info, np.result_type(*dtypes))
+        super().__init__(
+            recipe, np.max(sizes, 0)[None], dataset.info, dtype=np.result_type(*dtypes)
+        )
         if len(set(sizes)) > 1:
             logger.warning(
                 "The augmentations give several sizes. Each sample is padded or cropped to %dx%d "
@@ -146,17 +158,19 @@ class StockCutter(Cutter):
             )
 
     def plan(
-        self, draws: Draws, sizes: np.ndarray, anchors: np.ndarray
+        self, draws: Draws, sizes: np.ndarray, anchors: np.ndarray, zooms: np.ndarray | float = 1.0
     ) -> tuple[list[Any], np.ndarray]:
         _, warp = super().plan(draws, np.tile(self.layout.canvas, (draws.count, 1)), anchors)
-        return draws.uniform("stock", 3).tolist(), warp
+        jobs = np.column_stack([draws.uniform("stock", 3), zooms * np.ones(draws.count)])
+        return jobs.tolist(), warp
 
     def cut(
         self, job: Any, image: np.ndarray, mask: np.ndarray, pixels: np.ndarray, labels: np.ndarray
     ) -> None:
-        image, mask = apply_stock(self.augmentations, image, mask, self.info, int(job[0] * 2**32))
+        seed, place, zoom = int(job[0] * 2**32), job[1:3], job[3]
+        image, mask = apply_stock(self.augmentations, image, mask, self.info, seed, zoom)
         image = image.astype(self.dtype, casting="safe", copy=False)
         size = np.minimum(mask.shape, labels.shape)
-        corner = ((mask.shape - size + 1) * job[1:]).astype(np.int64)
+        corner = ((mask.shape - size + 1) * place).astype(np.int64)
         source, target = [*corner, *(corner + size)], [0, 0, *size.tolist()]
         super().cut((source, target), image, mask, pixels, labels)

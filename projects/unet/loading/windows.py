@@ -14,18 +14,23 @@ class Cutter:
     """Fills fixed-size windows on the host, for `BatchAugment(recipe, layout, ...)` to finish."""
 
     def __init__(
-        self, recipe: Recipe, sizes: np.ndarray, info: DataInfo, dtype: np.dtype | None = None
+        self,
+        recipe: Recipe,
+        sizes: np.ndarray,
+        info: DataInfo,
+        zooms: np.ndarray | float = 1.0,
+        dtype: np.dtype | None = None,
     ) -> None:
         self.recipe, self.info = recipe, info
-        self.layout = plan_layout(recipe, sizes)
+        self.layout = plan_layout(recipe, sizes, zooms)
         self.dtype = np.dtype(info.image.dtype) if dtype is None else dtype
         self._blank_row = mean_pixel(info, self.dtype)[None].repeat(self.layout.window[1], 0)
 
     def plan(
-        self, draws: Draws, sizes: np.ndarray, anchors: np.ndarray
+        self, draws: Draws, sizes: np.ndarray, anchors: np.ndarray, zooms: np.ndarray | float = 1.0
     ) -> tuple[list[Any], np.ndarray]:
         """For N,2 image sizes and anchors: each sample's job for `cut`, and the batch's "warp"."""
-        source, target, warp = place(self.recipe, self.layout, draws, sizes, anchors)
+        source, target, warp = place(self.recipe, self.layout, draws, sizes, anchors, zooms)
         return list(zip(source.tolist(), target.tolist(), strict=True)), warp
 
     def empty_windows(self, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,98 @@
+"""Recognises an image under any name, in any folder, mirrored or turned."""
+
+import functools
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+FINGERPRINT = np.dtype(
+    [
+        ("pixels", "<u8"),  # `pixel_digest`
+        ("group", "<u8"),  # Of the group that its name puts it in, or 0
+        # These three find a JPEG copy.
+        ("outlines", "<u4"),  # Of its mask; 0 if that is empty or the image is not 8-bit
+        ("lossy", "u1"),
+        ("means", "u1", (64,)),  # Of 8x8 blocks
+    ]
+)
+NONE = np.zeros(0, FINGERPRINT)
+_GRID = 64
+_JPEG_ERROR = 2  # Of a block's mean
+_MOST_COMPARED = 64  # Images with the very same mask
+
+
+def digest(*parts: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(b"".join(parts), digest_size=8).digest(), "little")
+
+
+def centred_grid(pixels: np.ndarray) -> np.ndarray:
+    """H,W,C -> 64,64,C samples, which mirror and turn exactly as the image does."""
+    height, width = pixels.shape[:2]
+    if height == width == _GRID:
+        return pixels
+    return pixels.take(_centred(height), 0).take(_centred(width), 1)
+
+
+@functools.lru_cache(maxsize=256)
+def _centred(length: int) -> np.ndarray:
+    half = np.arange(1, _GRID, 2) * length // (2 * _GRID)
+    return np.concatenate([half, length - 1 - half[::-1]])
+
+
+def pixel_digest(pixels: np.ndarray, grid: np.ndarray) -> int:
+    """Of H,W,C pixels and their `centred_grid`. Grey has the digest of three equal channels.
+
+    Sums along rows and columns see every pixel at the speed of memory, and a mirror or a turn only
+    reorders them. They overflow, which flat patches can hide in, so the grid adds exact ones.
+    """
+    if pixels.dtype.kind == "f":  # Sums of floats depend on their order.
+        pixels, grid = pixels.view(np.uint32), grid.view(np.uint32)
+    repeats = 3 if pixels.shape[2] == 1 else 1
+    parts = []
+    for array, dtype in ((pixels, pixels.dtype), (grid, np.dtype(np.uint32))):
+        columns = np.add.reduce(array, 0, dtype)
+        rows = np.add.reduce(array.reshape(len(array), -1), 1, dtype)
+        sums = rows * repeats, np.einsum("wc->w", columns) * repeats
+        parts += sorted(min(line.tobytes(), line[::-1].tobytes()) for line in sums)
+    return digest(*parts, np.einsum("wc->c", columns).tobytes() * repeats)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The fingerprints of what a model and its ancestors were trained on, and were scored on."""
+
+    trained: np.ndarray = field(default_factory=NONE.copy)
+    held_out: np.ndarray = field(default_factory=NONE.copy)
+
+    def extended(self, trained: np.ndarray = NONE, held_out: np.ndarray = NONE) -> "History":
+        trained = _distinct(self.trained, trained)
+        held_out = _distinct(self.held_out, held_out)
+        return History(trained, held_out[~np.isin(held_out["pixels"], trained["pixels"])])
+
+    def trained_groups(self, images: np.ndarray) -> np.ndarray:
+        """The groups trained on, if these images are of the same data: any set has a `part1`."""
+        groups = self.trained["group"]
+        return groups[groups != 0] if groups.any() and self.knows(images).any() else groups[:0]
+
+    def knows(self, images: np.ndarray) -> np.ndarray:
+        return is_among(images, self.trained) | is_among(images, self.held_out)
+
+
+def _distinct(*parts: np.ndarray) -> np.ndarray:
+    joined = np.concatenate(parts[::-1])
+    return joined[np.unique(joined["pixels"], return_index=True)[1]]
+
+
+def is_among(images: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each of N fingerprints, whether it is a known image or a JPEG copy of one."""
+    found = np.isin(images["pixels"], known["pixels"])
+    order = np.argsort(known["outlines"])
+    outlines = known["outlines"][order]
+    first = np.searchsorted(outlines, images["outlines"], "left")
+    end = np.searchsorted(outlines, images["outlines"], "right")
+    for index in np.flatnonzero(~found & (first < end) & (images["outlines"] != 0)):
+        image, others = images[index], known[order[first[index] : end[index]][:_MOST_COMPARED]]
+        errors = abs(others["means"].astype(int) - image["means"]).max(1)
+        found[index] = ((errors <= _JPEG_ERROR) & (others["lossy"] | image["lossy"])).any()
+    return found

@@ -1,0 +1,399 @@
+# Written by detectron2-unet: every setting of the run in this folder.
+CUDNN_BENCHMARK: false
+DATALOADER:
+  ASPECT_RATIO_GROUPING: true
+  CACHE_DIR: ''
+  CACHE_GB: 50.0
+  FILTER_EMPTY_ANNOTATIONS: true
+  NUM_WORKERS: 0
+  REPEAT_SQRT: true
+  REPEAT_THRESHOLD: 0.0
+  SAMPLER_TRAIN: TrainingSampler
+DATASETS:
+  PRECOMPUTED_PROPOSAL_TOPK_TEST: 1000
+  PRECOMPUTED_PROPOSAL_TOPK_TRAIN: 2000
+  PROPOSAL_FILES_TEST: []
+  PROPOSAL_FILES_TRAIN: []
+  TEST:
+  - data:val
+  TRAIN:
+  - data:train
+FLOAT32_PRECISION: ''
+GLOBAL:
+  HACK: 1.0
+INPUT:
+  AUG:
+    ASPECT: 1.0
+    BLUR: 0.0
+    CUTMIX: 0.0
+    CUTOUT: 0.0
+    GAMMA: 1.0
+    HUE: 0.0
+    MIXUP: 0.0
+    NOISE: 0.0
+    QUARTER_TURNS: false
+    ROTATE: 0.0
+    SATURATION: 0.0
+    SCALE:
+    - 1.0
+    - 1.0
+    TRANSLATE: 0.0
+    VALUE: 0.0
+  COLOR_AUG_SSD: false
+  CROP:
+    ENABLED: true
+    RARE_CLASS_SHARE: 0.33
+    SINGLE_CATEGORY_MAX_AREA: 1.0
+    SIZE:
+    - 24
+    - 24
+    TYPE: absolute
+  ENABLE_RANDOM_BRIGHTNESS: null
+  ENABLE_RANDOM_CONTRAST: null
+  FORMAT: RGB
+  LETTERBOX: []
+  MASK_FORMAT: polygon
+  MAX_SIZE_TEST: 100000
+  MAX_SIZE_TRAIN: 100000
+  MIN_SIZE_TEST: 27
+  MIN_SIZE_TRAIN:
+  - 27
+  MIN_SIZE_TRAIN_SAMPLING: choice
+  RANDOM_FLIP: horizontal
+MODEL:
+  ANCHOR_GENERATOR:
+    ANGLES:
+    - - -90
+      - 0
+      - 90
+    ASPECT_RATIOS:
+    - - 0.5
+      - 1.0
+      - 2.0
+    NAME: DefaultAnchorGenerator
+    OFFSET: 0.0
+    SIZES:
+    - - 32
+      - 64
+      - 128
+      - 256
+      - 512
+  BACKBONE:
+    ACTIVATION: ReLU
+    ENCODER: ''
+    FREEZE_AT: 0
+    NAME: build_unet_backbone
+    NORM: BN
+    PRETRAINED: true
+    RESIDUAL: false
+    UNET_CHANNELS:
+    - 4
+    - 4
+    UPSAMPLE: transposed
+  FPN:
+    FUSE_TYPE: sum
+    IN_FEATURES: []
+    NORM: ''
+    OUT_CHANNELS: 256
+  IMPLICIT_POINTREND:
+    IMAGE_FEATURE_ENABLED: true
+    PARAMS_L2_REGULARIZER: 1.0e-05
+    POS_ENC_ENABLED: true
+  KEYPOINT_ON: false
+  LAZY_MODEL: ''
+  LOAD_PROPOSALS: false
+  MASK_ON: false
+  META_ARCHITECTURE: SemanticSegmentor
+  PANOPTIC_FPN:
+    COMBINE:
+      ENABLED: true
+      INSTANCES_CONFIDENCE_THRESH: 0.5
+      OVERLAP_THRESH: 0.5
+      STUFF_AREA_LIMIT: 4096
+    INSTANCE_LOSS_WEIGHT: 1.0
+  PIXEL_MEAN:
+  - 0.0
+  - 0.0
+  - 0.0
+  PIXEL_STD:
+  - 1.0
+  - 1.0
+  - 1.0
+  POINT_HEAD:
+    CLS_AGNOSTIC_MASK: false
+    COARSE_PRED_EACH_LAYER: true
+    COARSE_SEM_SEG_HEAD_NAME: SemSegFPNHead
+    FC_DIM: 256
+    IMPORTANCE_SAMPLE_RATIO: 0.75
+    IN_FEATURES: &id002
+    - p2
+    NAME: StandardPointHead
+    NUM_CLASSES: 3
+    NUM_FC: 3
+    OVERSAMPLE_RATIO: 3
+    SUBDIVISION_NUM_POINTS: 784
+    SUBDIVISION_STEPS: 5
+    TRAIN_NUM_POINTS: 196
+  PROPOSAL_GENERATOR:
+    MIN_SIZE: 0
+    NAME: RPN
+  RESNETS:
+    DEFORM_MODULATED: false
+    DEFORM_NUM_GROUPS: 1
+    DEFORM_ON_PER_STAGE:
+    - false
+    - false
+    - false
+    - false
+    DEPTH: 50
+    NORM: FrozenBN
+    NUM_GROUPS: 1
+    OUT_FEATURES:
+    - res4
+    RES2_OUT_CHANNELS: 256
+    RES4_DILATION: 1
+    RES5_DILATION: 1
+    RES5_MULTI_GRID:
+    - 1
+    - 2
+    - 4
+    STEM_OUT_CHANNELS: 64
+    STEM_TYPE: deeplab
+    STRIDE_IN_1X1: true
+    WIDTH_PER_GROUP: 64
+  RETINANET:
+    BBOX_REG_LOSS_TYPE: smooth_l1
+    BBOX_REG_WEIGHTS: &id003
+    - 1.0
+    - 1.0
+    - 1.0
+    - 1.0
+    FOCAL_LOSS_ALPHA: 0.25
+    FOCAL_LOSS_GAMMA: 2.0
+    IN_FEATURES:
+    - p3
+    - p4
+    - p5
+    - p6
+    - p7
+    IOU_LABELS:
+    - 0
+    - -1
+    - 1
+    IOU_THRESHOLDS:
+    - 0.4
+    - 0.5
+    NMS_THRESH_TEST: 0.5
+    NORM: ''
+    NUM_CLASSES: 80
+    NUM_CONVS: 4
+    PRIOR_PROB: 0.01
+    SCORE_THRESH_TEST: 0.05
+    SMOOTH_L1_LOSS_BETA: 0.1
+    TOPK_CANDIDATES_TEST: 1000
+  ROI_BOX_CASCADE_HEAD:
+    BBOX_REG_WEIGHTS:
+    - &id001
+      - 10.0
+      - 10.0
+      - 5.0
+      - 5.0
+    - - 20.0
+      - 20.0
+      - 10.0
+      - 10.0
+    - - 30.0
+      - 30.0
+      - 15.0
+      - 15.0
+    IOUS:
+    - 0.5
+    - 0.6
+    - 0.7
+  ROI_BOX_HEAD:
+    BBOX_REG_LOSS_TYPE: smooth_l1
+    BBOX_REG_LOSS_WEIGHT: 1.0
+    BBOX_REG_WEIGHTS: *id001
+    CLS_AGNOSTIC_BBOX_REG: false
+    CONV_DIM: 256
+    FC_DIM: 1024
+    FED_LOSS_FREQ_WEIGHT_POWER: 0.5
+    FED_LOSS_NUM_CLASSES: 50
+    NAME: ''
+    NORM: ''
+    NUM_CONV: 0
+    NUM_FC: 0
+    POOLER_RESOLUTION: 14
+    POOLER_SAMPLING_RATIO: 0
+    POOLER_TYPE: ROIAlignV2
+    SMOOTH_L1_BETA: 0.0
+    TRAIN_ON_PRED_BOXES: false
+    USE_FED_LOSS: false
+    USE_SIGMOID_CE: false
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 512
+    IN_FEATURES:
+    - res4
+    IOU_LABELS:
+    - 0
+    - 1
+    IOU_THRESHOLDS:
+    - 0.5
+    NAME: Res5ROIHeads
+    NMS_THRESH_TEST: 0.5
+    NUM_CLASSES: 80
+    POSITIVE_FRACTION: 0.25
+    PROPOSAL_APPEND_GT: true
+    SCORE_THRESH_TEST: 0.05
+  ROI_KEYPOINT_HEAD:
+    CONV_DIMS:
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    LOSS_WEIGHT: 1.0
+    MIN_KEYPOINTS_PER_IMAGE: 1
+    NAME: KRCNNConvDeconvUpsampleHead
+    NORMALIZE_LOSS_BY_VISIBLE_KEYPOINTS: true
+    NUM_KEYPOINTS: 17
+    POOLER_RESOLUTION: 14
+    POOLER_SAMPLING_RATIO: 0
+    POOLER_TYPE: ROIAlignV2
+  ROI_MASK_HEAD:
+    CLS_AGNOSTIC_MASK: false
+    CONV_DIM: 256
+    FC_DIM: 1024
+    IN_FEATURES: *id002
+    NAME: MaskRCNNConvUpsampleHead
+    NORM: ''
+    NUM_CONV: 0
+    NUM_FC: 2
+    OUTPUT_SIDE_RESOLUTION: 7
+    POINT_HEAD_ON: false
+    POOLER_RESOLUTION: 14
+    POOLER_SAMPLING_RATIO: 0
+    POOLER_TYPE: ROIAlignV2
+  RPN:
+    BATCH_SIZE_PER_IMAGE: 256
+    BBOX_REG_LOSS_TYPE: smooth_l1
+    BBOX_REG_LOSS_WEIGHT: 1.0
+    BBOX_REG_WEIGHTS: *id003
+    BOUNDARY_THRESH: -1
+    CONV_DIMS:
+    - -1
+    HEAD_NAME: StandardRPNHead
+    IN_FEATURES:
+    - res4
+    IOU_LABELS:
+    - 0
+    - -1
+    - 1
+    IOU_THRESHOLDS:
+    - 0.3
+    - 0.7
+    LOSS_WEIGHT: 1.0
+    NMS_THRESH: 0.7
+    POSITIVE_FRACTION: 0.5
+    POST_NMS_TOPK_TEST: 1000
+    POST_NMS_TOPK_TRAIN: 2000
+    PRE_NMS_TOPK_TEST: 6000
+    PRE_NMS_TOPK_TRAIN: 12000
+    SMOOTH_L1_BETA: 0.0
+  SEM_SEG_HEAD:
+    ASPP_CHANNELS: 256
+    ASPP_DILATIONS:
+    - 6
+    - 12
+    - 18
+    ASPP_DROPOUT: 0.1
+    AUX_FEATURES: []
+    AUX_WEIGHT: 0.4
+    CE_WEIGHT: 1.0
+    CLASS_WEIGHTS: []
+    COMMON_STRIDE: 4
+    CONVS_DIM: 128
+    DICE_WEIGHT: 0.0
+    FOCAL_GAMMA: 2.0
+    FOCAL_WEIGHT: 0.0
+    IGNORE_VALUE: 255
+    IN_FEATURES:
+    - p0
+    KERNEL_SIZE: 1
+    LOSS_TYPE: cross_entropy
+    LOSS_WEIGHT: 1.0
+    NAME: UnetSemSegHead
+    NORM: GN
+    NUM_CLASSES: 3
+    PROJECT_CHANNELS:
+    - 48
+    PROJECT_FEATURES:
+    - res2
+    USE_DEPTHWISE_SEPARABLE_CONV: false
+  WEIGHTS: /tmp/run/output/model_final.pth
+OUTPUT_DIR: output
+SEED: 3
+SOLVER:
+  AMP:
+    ENABLED: false
+  BASE_LR: 0.05
+  BASE_LR_END: 0.0
+  BIAS_LR_FACTOR: 1.0
+  CHECKPOINTS_KEPT: 3
+  CHECKPOINT_PERIOD: 20
+  CLIP_GRADIENTS:
+    CLIP_TYPE: value
+    CLIP_VALUE: 1.0
+    ENABLED: false
+    NORM_TYPE: 2.0
+  DETERMINISTIC: false
+  EAGER: true
+  EMA_DECAY: 0.0
+  ENCODER_LR_FACTOR: 0.3
+  GAMMA: 0.1
+  IMS_PER_BATCH: 4
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_ITER: 40
+  MOMENTUM: 0.9
+  NESTEROV: false
+  NUM_DECAYS: 3
+  OPTIMIZER: SGD
+  POLY_LR_CONSTANT_ENDING: 0.0
+  POLY_LR_POWER: 0.9
+  REFERENCE_WORLD_SIZE: 0
+  RESCALE_INTERVAL: false
+  RESTORE_OPTIMIZER: false
+  STEPS: []
+  WARMUP_FACTOR: 0.001
+  WARMUP_ITERS: -1
+  WARMUP_METHOD: linear
+  WEIGHT_DECAY: 0.0001
+  WEIGHT_DECAY_BIAS: null
+  WEIGHT_DECAY_NORM: 0.0
+TEST:
+  AUG:
+    ENABLED: false
+    FLIP: true
+    MAX_SIZE: 100000
+    MIN_SIZES: []
+    SCALES:
+    - 1.0
+  CROP_SIZE:
+  - 512
+  - 512
+  DETECTIONS_PER_IMAGE: 100
+  EVAL_PERIOD: -1
+  EXPECTED_RESULTS: []
+  KEYPOINT_OKS_SIGMAS: []
+  MODE: auto
+  PRECISE_BN:
+    ENABLED: false
+    NUM_ITER: 200
+  STRIDE:
+  - 384
+  - 384
+VERSION: 2
+VIS_PERIOD: 0
