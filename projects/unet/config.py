@@ -119,3 +119,8 @@ def _add_test(test: CfgNode) -> None:
     test.AUG.MIN_SIZES = ()  # Shorter sides to average over when TEST.AUG.ENABLED
     test.AUG.MAX_SIZE = 100_000  # Longer side for those
     test.AUG.SCALES = (1.0,)  # Or factors of the test scale, when MIN_SIZES is empty
+
+
+def forward_scale(cfg: CfgNode) -> float:
+    """The factor that the model applies itself outside training, for Detectron2's predictors."""
+    return 1.0 if cfg.INPUT.MIN_SIZE_TEST else cfg.INPUT.SCALE_FACTOR

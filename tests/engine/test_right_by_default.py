@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from engine_helpers import At, write_striped
+from detectron2.engine import DefaultPredictor
+from engine_helpers import At, write_blocks, write_striped
 from PIL import Image
 
-from unet import UnetDatasetMapper, UnetTrainer, load_config
+from unet import Predictor, UnetDatasetMapper, UnetTrainer, load_config
 from unet.checkpoint import read_checkpoint
 from unet.errors import UserError
 from unet.loading import TrainLoader
@@ -108,3 +109,37 @@ def test_weights_in_pytorchs_old_format_and_behind_a_url_load(runs, monkeypatch)
     monkeypatch.setattr("unet.checkpoint.files.PathManager.get_local_path", files.__getitem__)
     tuned = runs.trainer("tuned", resume=False, MODEL__WEIGHTS="detectron2://zoo/old.pth")
     torch.testing.assert_close(tuned.model.state_dict(), weights)
+
+
+def test_a_run_does_not_resume_on_other_data(runs):
+    runs.train()
+    runs.data = write_blocks(runs.root / "other", seed=1)
+    with pytest.raises(UserError, match="trained on none of the images"):
+        runs.train()
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.3333, 0.6667])
+def test_the_stock_predictor_obeys_the_scale_factor(runs, factor):
+    runs.train(INPUT__SCALE_FACTOR=factor, SOLVER__EAGER=True)
+    image = np.array(Image.open(runs.data / "images/val/val0.png"))[:31, :38]
+    stock = DefaultPredictor(load_config(runs.root / "out/config.yaml"))(image[..., ::-1])[
+        "sem_seg"
+    ]
+    own, native = (
+        Predictor(runs.final(), opts).probabilities(image)
+        for opts in ([], ["INPUT.SCALE_FACTOR", 1])
+    )
+    assert abs(stock.numpy() - own).mean() < 0.2 * abs(native - own).mean()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"INPUT__SCALE_FACTOR": 0.5, "INPUT__MIN_SIZE_TRAIN": 20}, "both resize"),
+        ({"INPUT__SCALE_FACTOR": 0}, "must be from"),
+        ({"MODEL__SEM_SEG_HEAD__CONVS_DIM": 5}, "does nothing"),
+    ],
+)
+def test_settings_that_cannot_be_obeyed_are_refused(runs, settings, message):
+    with pytest.raises(UserError, match=message):
+        runs.trainer(**settings)

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.modeling import SEM_SEG_HEADS_REGISTRY
 
 from ..checkpoint import default_config, flatten, require_buildable
 from ..errors import UserError
+from ..modeling import UnetSemSegHead
 
 _AT_LEAST = {
     "MAX_ITER": 1,
@@ -78,6 +80,24 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError("SOLVER.CLIP_GRADIENTS.CLIP_TYPE must be value, norm or full_model.")
     if cfg.TEST.PRECISE_BN.ENABLED:
         raise UserError("TEST.PRECISE_BN is not supported.")
+    if not 0.01 <= cfg.INPUT.SCALE_FACTOR <= 8:
+        raise UserError(f"INPUT.SCALE_FACTOR must be from 0.01 to 8, not {cfg.INPUT.SCALE_FACTOR}.")
+    if cfg.INPUT.SCALE_FACTOR != 1 and (any(cfg.INPUT.MIN_SIZE_TRAIN) or cfg.INPUT.LETTERBOX):
+        raise UserError(
+            "INPUT.SCALE_FACTOR and a size in pixels (MIN_SIZE_TRAIN or LETTERBOX) both resize the "
+            "images. Set INPUT.SCALE_FACTOR 1, or leave the size out."
+        )
+    if cfg.INPUT.SCALE_FACTOR != 1 and not takes_scale_factor(cfg):
+        raise UserError(
+            f"INPUT.SCALE_FACTOR needs {_UNETS[0]} and {_UNET_HEAD}. For other parts, set it to 1 "
+            "and use INPUT.MIN_SIZE_TRAIN."
+        )
+
+
+def takes_scale_factor(cfg: CfgNode) -> bool:
+    head = SEM_SEG_HEADS_REGISTRY.get(cfg.MODEL.SEM_SEG_HEAD.NAME)
+    is_ours = isinstance(head, type) and issubclass(head, UnetSemSegHead)
+    return is_ours and _UNETS[0] == cfg.MODEL.BACKBONE.NAME and not cfg.MODEL.LAZY_MODEL
 
 
 def refuse_ignored_keys(cfg: CfgNode, saved: Mapping[str, Any] | None = None) -> None:

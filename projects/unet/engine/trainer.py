@@ -28,6 +28,7 @@ from ..inference import Segmenter
 from ..loading import TrainLoader, build_train_loader
 from . import hooks, logs, scoring, solver
 from .checkpointer import RunCheckpointer
+from .config_check import refuse_ignored_keys
 from .config_file import prepare_config, write_run_config
 from .lineage import history_of, peek_ancestor
 from .progress import Progress
@@ -61,7 +62,9 @@ class UnetTrainer(DefaultTrainer):
         if self._seed_is_fresh:
             cfg.SEED = on_main(lambda: secrets.randbelow(2**31))
         _refuse_test_loader(type(self))
-        self._open_data(on_main(lambda: peek_ancestor(cfg)))
+        ancestor = on_main(lambda: peek_ancestor(cfg))
+        refuse_ignored_keys(cfg, ancestor.get("config"))
+        self._open_data(ancestor)
         logs.log_sizes(self.data)
         _seed(cfg.SEED)
         self.model = self.build_model(cfg)
@@ -169,6 +172,13 @@ class UnetTrainer(DefaultTrainer):
         self.__dict__.pop("data_loader", None)
 
     def _adopt_seed_and_data(self, start: Start) -> None:
+        assert self.data.train
+        if self._history and not self._history.knows(self.data.train.fingerprints).any():
+            raise UserError(
+                f"{start.path} was trained on none of the images of {self.data.train.name}, so its "
+                "run cannot go on there. Fine-tune from it instead: MODEL.WEIGHTS in a new "
+                "OUTPUT_DIR, without --resume."
+            )
         if self._seed_is_fresh:
             self.cfg.SEED = start.checkpoint["config"]["SEED"]
         saved = DataInfo.from_dict(start.checkpoint["data"])

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..config import forward_scale
 from ..errors import UserError
 from .blocks import Block, Standardize, build_upsampler
 from .encoder import TimmEncoder
@@ -21,6 +23,7 @@ class UnetBackbone(Backbone):
         finest_level: where the decoder stops.
         any_size: take images of any size, with no padding by the caller. Heads that merge several
             features need False, so that each feature is exactly twice the size of the next.
+        scale_factor: outside training, resize the images by this, and the head resizes back.
     """
 
     @configurable
@@ -38,6 +41,7 @@ class UnetBackbone(Backbone):
         freeze_at: int = 0,
         finest_level: int = 0,
         any_size: bool = True,
+        scale_factor: float = 1.0,
     ) -> None:
         super().__init__()
         depth = len(channels)
@@ -45,6 +49,7 @@ class UnetBackbone(Backbone):
             raise UserError(f"MODEL.BACKBONE.UNET_CHANNELS needs widths above 1, not {channels}.")
         if not 0 <= freeze_at <= depth:
             raise UserError(f"MODEL.BACKBONE.FREEZE_AT is {freeze_at}; there are {depth} levels.")
+        self.scale_factor = scale_factor
         self.stride = 2 ** (depth - 1)
         self.finest_level, self.freeze_at, self.any_size = finest_level, freeze_at, any_size
         style: dict[str, Any] = {"norm": norm, "activation": activation, "residual": residual}
@@ -99,6 +104,7 @@ class UnetBackbone(Backbone):
             "freeze_at": keys.FREEZE_AT,
             "finest_level": _finest_level(wanted, len(keys.UNET_CHANNELS)),
             "any_size": head.NAME == "UnetSemSegHead",
+            "scale_factor": forward_scale(cfg),
         }
 
     @property
@@ -118,6 +124,10 @@ class UnetBackbone(Backbone):
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         """Images N,C,H,W to features N,width,ceil(H / stride),ceil(W / stride)."""
+        if self.scale_factor != 1 and not self.training:
+            spare = math.ceil(1 / self.scale_factor)  # So that the last pixels are covered too
+            x = F.pad(x, (0, spare, 0, spare), mode="replicate")
+            x = F.interpolate(x, scale_factor=self.scale_factor, mode="bilinear", antialias=True)
         height, width = x.shape[-2:]
         # Padded after scaling, so that the border holds the data's mean.
         multiple = self.encoder.multiple if self.encoder else self.stride

@@ -8,6 +8,7 @@ from detectron2.modeling import SEM_SEG_HEADS_REGISTRY
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..config import forward_scale
 from ..errors import UserError
 from .blocks import ConvUnit
 from .losses import SegmentationLoss, loss_dtype
@@ -30,6 +31,7 @@ class UnetSemSegHead(nn.Module):
         loss_weight: float = 1.0,
         aux_features: Sequence[str] = (),
         aux_weight: float = 0.4,
+        scale_factor: float = 1.0,
     ) -> None:
         super().__init__()
         self.loss = loss or SegmentationLoss()
@@ -49,6 +51,7 @@ class UnetSemSegHead(nn.Module):
             raise UserError(f"MODEL.SEM_SEG_HEAD.CLASS_WEIGHTS needs {num_classes} entries.")
         self.num_classes, self.ignore_value = num_classes, ignore_value
         self.loss_weight, self.aux_weight = loss_weight, aux_weight
+        self.scale_factor = scale_factor  # The backbone's
         self.strides = {name: shape.stride for name, shape in input_shape.items()}
         self.in_feature = min(in_features, key=self.strides.__getitem__)
         self.common_stride = self.strides[self.in_feature]
@@ -76,6 +79,7 @@ class UnetSemSegHead(nn.Module):
             "loss_weight": keys.LOSS_WEIGHT,
             "aux_features": keys.AUX_FEATURES,
             "aux_weight": keys.AUX_WEIGHT,
+            "scale_factor": forward_scale(cfg),
         }
 
     def forward(
@@ -93,9 +97,10 @@ class UnetSemSegHead(nn.Module):
         return self._classify(self.predictor, features[self.in_feature])
 
     def upsample(self, logits: Tensor) -> Tensor:
-        if self.common_stride == 1:
-            return logits
-        return F.interpolate(logits, scale_factor=float(self.common_stride), mode="bilinear")
+        factor = self.common_stride / (1.0 if self.training else self.scale_factor)
+        return (
+            logits if factor == 1 else F.interpolate(logits, scale_factor=factor, mode="bilinear")
+        )
 
     def losses(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
         height, width = targets.shape[-2:]

@@ -18,10 +18,19 @@ from .head import UnetSemSegHead
 from .segmentor import dense_logits, feature_values, head_logits, is_unet
 
 
+def _snapshot(model: SemanticSegmentor) -> SemanticSegmentor:
+    """A copy in eval mode that leaves resizing to its caller, who can do it tile by tile."""
+    model = copy.deepcopy(model).eval()
+    for part in model.modules():
+        if isinstance(part, UnetBackbone | UnetSemSegHead):
+            part.scale_factor = 1.0
+    return model
+
+
 @torch.no_grad()
 def fold_batch_norm(model: SemanticSegmentor) -> SemanticSegmentor:
     """A copy for inference, with BatchNorm folded into the convolutions and no auxiliary head."""
-    model = copy.deepcopy(model).eval()
+    model = _snapshot(model)
     for layer in list(model.modules()):
         if isinstance(layer, UnetSemSegHead):
             layer.aux.clear()
@@ -60,7 +69,7 @@ class InferenceNetwork:
         on_gpu = self.device.type == "cuda"
         self.stride: int = getattr(model.backbone, "stride", model.backbone.size_divisibility or 32)
         self.margin = _exact_margin(model)
-        self._model = copy.deepcopy(model).eval() if eager else fold_batch_norm(model)
+        self._model = _snapshot(model) if eager else fold_batch_norm(model)
         if not eager:
             keep_freed_memory()
             self._model.to(memory_format=torch.channels_last)

@@ -15,6 +15,7 @@ from ..augment import Recipe
 from ..augment.sizes import fit_into, fit_shorter_side
 from ..checkpoint import apply_overrides, flatten, merge_values, read_checkpoint, saved_config
 from ..data import Data, prepare_data
+from ..engine.config_check import takes_scale_factor
 from ..engine.config_file import set_up_torch
 from ..engine.launch import Processes
 from ..errors import UserError
@@ -60,7 +61,7 @@ def plan_config(
     logger.info("Planning a run of %g minutes ...", minutes)
     statistics, sizes = measure(data.train), data.train.sizes
     own_network = any(key.startswith(_NETWORK_KEYS) for key in opts[::2])
-    own_scale = any(key in _SCALE_KEYS for key in opts[::2])
+    own_scale = not takes_scale_factor(cfg) or any(key in _SCALE_KEYS for key in opts[::2])
     saved_network, saved_scale = _saved_choices(cfg.MODEL.WEIGHTS)
     if own_network or cfg.MODEL.WEIGHTS:
         pretrained = bool(cfg.MODEL.BACKBONE.ENCODER or cfg.MODEL.WEIGHTS)

@@ -12,6 +12,7 @@ from detectron2.modeling import build_model
 from torch import nn
 
 from ..data import Data, DataInfo
+from ..engine.normalisation import normalise_by
 from ..engine.solver import build_optimizer, build_step
 from ..engine.step_path import iterations_worth_compiling
 from ..hardware import release_freed_memory
@@ -82,4 +83,5 @@ def _scaled_model(cfg: CfgNode, info: DataInfo) -> nn.Module:
     cfg.MODEL.BACKBONE.PRETRAINED = False
     model = build_model(cfg)
     initialize_from_data(model, info.mean, info.std, info.max_value)
+    normalise_by(cfg, model, info.mean, info.std)
     return model
