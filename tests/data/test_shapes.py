@@ -2,6 +2,7 @@ import base64
 import io
 import json
 
+import cv2
 import numpy as np
 import pytest
 from data_helpers import (
@@ -51,8 +52,8 @@ def write_yolo(root):
         for seed in seeds:
             save(root / split / f"images/{seed}.png", picture(seed))
             rows = [
-                [c - 1, *np.divide(corners(*box), [WIDTH, HEIGHT] * 4).round(6)]
-                for c, *box in boxes(seed)
+                [c - 1, *np.divide(corners(x0, y0, x1 - 1, y1 - 1), [WIDTH, HEIGHT] * 4).round(6)]
+                for c, x0, y0, x1, y1 in boxes(seed)
             ]
             save(
                 root / split / f"labels/{seed}.txt",
@@ -279,3 +280,80 @@ def test_labelme_sizes_written_as_floats(tmp_path):
     shape = {"label": "cat", "shape_type": "rectangle", "points": [[1, 1], [4, 3]]}
     save(tmp_path / "a.json", {"shapes": [shape], "imageHeight": 24.0, "imageWidth": 32.0})
     assert open_data([f"{tmp_path}:all"]).train.class_pixels[1] == 12
+
+
+def draw(root, kind, *polygons):
+    """The mask of one image with (class id, flat points) polygons, in that order."""
+    save(root / "x.png", picture(0))
+    save(root / "classes.txt", "a\nb\nc")
+    if kind == "labelme":
+        shapes = [
+            shape(" abc"[c], "polygon", *np.reshape(p, (-1, 2)).tolist()) for c, p in polygons
+        ]
+        save(root / "x.json", {"shapes": shapes})
+    elif kind == "coco":
+        content = {
+            "images": [{"id": 0, "file_name": "x.png"}],
+            "categories": [{"id": c, "name": " abc"[c]} for c in (1, 2, 3)],
+            "annotations": [
+                {"image_id": 0, "category_id": c, "segmentation": [p]} for c, p in polygons
+            ],
+        }
+        save(root / "all.json", content)
+    else:
+        rows = [
+            [c - 1, *(np.reshape(p, (-1, 2)) / (WIDTH, HEIGHT)).round(6).flat] for c, p in polygons
+        ]
+        save(root / "x.txt", "\n".join(" ".join(map(str, row)) for row in rows))
+    return open_data([f"{root}:all"]).train.load(0)[1]
+
+
+@pytest.mark.parametrize("kind", ["coco", "yolo", "labelme"])
+@pytest.mark.parametrize("order", [(1, 2, 3), (3, 2, 1), (2, 1, 3), (3, 1, 2)])
+def test_nested_shapes_all_show_in_any_order(tmp_path, kind, order):
+    truth, end = np.zeros((HEIGHT, WIDTH)), kind != "coco"
+    for c in (1, 2, 3):
+        truth[3 * c : 23 - 3 * c + end, 3 * c : 30 - 3 * c + end] = c
+    polygons = [(c, corners(3 * c, 3 * c, 30 - 3 * c, 23 - 3 * c)) for c in order]
+    np.testing.assert_array_equal(draw(tmp_path, kind, *polygons), truth)
+
+
+@pytest.mark.parametrize(("kind", "on_top"), [("coco", 1), ("yolo", 1), ("labelme", 2)])
+def test_a_small_shape_partly_under_a_later_one(tmp_path, kind, on_top):
+    mask = draw(tmp_path, kind, (1, corners(2, 2, 8, 8)), (2, corners(5, 0, 30, 20)))
+    assert mask[4, [3, 6, 20]].tolist() == [1, on_top, 2]
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_yolo_outlines_give_back_the_cracks_they_were_traced_from(tmp_path, width):
+    crack = np.zeros((HEIGHT, WIDTH), np.uint8)
+    for x in range(2, 30):
+        crack[10 + abs(x % 8 - 4) :, x][:width] = 1
+    (outline,), _ = cv2.findContours(crack, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    np.testing.assert_array_equal(draw(tmp_path, "yolo", (1, outline.ravel())), crack)
+
+
+@pytest.mark.parametrize("points", [corners(4, 5, 20, 5), corners(4, 5, 20, 5.3), [4, 5, 20, 5]])
+def test_a_coco_polygon_that_holds_no_pixel_is_its_outline(tmp_path, points):
+    mask = draw(tmp_path, "coco", (1, points))
+    assert np.argwhere(mask).tolist() == [[5, x] for x in range(4, 21)]
+
+
+def test_two_coco_files_for_one_split_are_settled_by_splits(tmp_path):
+    write_coco(tmp_path, file="{split}.json")
+    save(tmp_path / "train_old.json", (tmp_path / "train.json").read_text())
+    assert "here and in train.json" in (errors := inspect(tmp_path)[1]) and "`splits:`" in errors
+    save(tmp_path / "dataset.yaml", "splits: {train: train.json, val: val.json}")
+    np.testing.assert_array_equal(masks_of(open_data([tmp_path]).test[0]), expected([3, 4]))
+
+
+def test_each_offered_format_is_read(tmp_path):
+    write_yolo(tmp_path)
+    for split, seeds in SPLITS.items():
+        for seed in seeds:
+            save(tmp_path / split / f"masks/{seed}.png", labels(seed))
+    _, *lines = inspect(tmp_path)[1].splitlines()
+    assert lines == ["  format: masks", "  format: yolo"]
+    for line in lines:
+        save(tmp_path / "dataset.yaml", line)
+        np.testing.assert_array_equal(masks_of(open_data([tmp_path]).train), expected(range(3)))

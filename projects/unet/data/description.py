@@ -45,8 +45,9 @@ class Description:
     format: str = ""
     images: str = ""
     masks: str = ""
-    image_suffix: str = ""
-    mask_suffix: str = ""
+    image_suffix: tuple[str, ...] = ()
+    mask_suffix: tuple[str, ...] = ()
+    resize_masks: bool = False
     splits: dict[str, list[str]] = field(default_factory=dict)
     groups: str = ""
     val_share: float = 0.2
@@ -111,6 +112,10 @@ def _text(value: Any) -> str:
     return value
 
 
+def _texts(value: Any) -> tuple[str, ...]:
+    return tuple(map(_text, as_list(value)))
+
+
 def _path(value: Any) -> str:
     return _text(value).replace("\\", "/")
 
@@ -122,6 +127,10 @@ def _one_of(*choices: str) -> Callable[[Any], str]:
         return value.lower()
 
     return parse
+
+
+def _yes_or_no(value: Any) -> bool:
+    return _one_of("true", "false", "yes", "no")(value) in ("true", "yes")
 
 
 def _mapping(value: Any, parse: Callable[[Any], Any]) -> dict[str, Any]:
@@ -147,8 +156,11 @@ def _classes(value: Any) -> dict[str, list[str] | None]:
         is_named = all(
             len(e) == 1 and not e[0].isdecimal() and not parse_color(e[0]) for e in classes.values()
         )
-        if is_named and all(key.isdecimal() for key in classes):  # `0: sky`, the value first
-            names = dict.fromkeys(classes[key][0] for key in sorted(classes, key=int))
+        values = [key for key in classes if key != "other"]
+        # `0: sky`, the value first
+        if is_named and values and all(key.isdecimal() for key in values):
+            order = sorted(values, key=int) + ["other"] * ("other" in classes)
+            names = dict.fromkeys(classes[key][0] for key in order)
             return {name: [key for key in classes if classes[key] == [name]] for name in names}
         return classes
     if not isinstance(value, list):
@@ -169,8 +181,9 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "format": _one_of("masks", "coco", "labelme", "yolo"),
     "images": _path,
     "masks": _path,
-    "image_suffix": _text,
-    "mask_suffix": _text,
+    "image_suffix": _texts,
+    "mask_suffix": _texts,
+    "resize_masks": _yes_or_no,
     "splits": lambda value: _mapping(value, lambda entry: [_path(e) for e in as_list(entry)]),
     "groups": lambda value: re.compile(_text(value)).pattern,
     "val_share": _share,
@@ -182,7 +195,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "void": _keys,
     "colors": lambda value: _mapping(value, _color),
     "encoding": _one_of("index", "color", "threshold"),
-    "class_from_folder": lambda v: _one_of("true", "false", "yes", "no")(v) in ("true", "yes"),
+    "class_from_folder": _yes_or_no,
 }
 
 

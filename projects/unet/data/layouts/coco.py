@@ -12,7 +12,7 @@ from ..description import Description, read_text
 from ..images import is_image, reading
 from ..label_reading import clean_label
 from ..masks import RawLabels
-from .canvas import Canvas
+from .canvas import Canvas, Patch
 from .listing import Listing, below, new_sample, read_place, split_name, stem_of
 from .lists import Finder
 
@@ -32,10 +32,13 @@ class CocoImage:
                 if not segmentation:
                     raise ValueError(f"a `{label}` has a box but no segmentation")
                 if isinstance(segmentation, dict):
-                    canvas.paste(label, _decode(segmentation, *size))
-                    continue
-                for polygon in segmentation:
-                    fill_polygon(canvas, label, np.reshape(polygon, (-1, 2)), *size)
+                    parts = [Patch(_decode(segmentation, *size) > 0, np.s_[:, :])]
+                else:
+                    polygons = [np.reshape(p, (-1, 2)) for p in segmentation if p]
+                    # A stray point or line counts only where it is the whole shape.
+                    polygons = [p for p in polygons if len(p) > 2] or polygons
+                    parts = [_fill(canvas, points) for points in polygons]
+                canvas.add_by_size(label, parts)
         return canvas.labels()
 
 
@@ -51,20 +54,18 @@ def _decode(runs: dict[str, Any], height: int, width: int) -> np.ndarray:
     return coco.decode(coco.frPyObjects(runs, height, width))
 
 
-def fill_polygon(canvas: Canvas, label: str, points: np.ndarray, height: int, width: int) -> None:
+def _fill(canvas: Canvas, points: np.ndarray) -> Patch:
     """P,2 points (x, y) from the image's corner. Only the polygon's own box is rasterised."""
     from pycocotools import mask as coco
 
-    if len(points) < 3:  # These enclose nothing, and pycocotools would take two for a box.
-        return
-    if not np.abs(points).max() < 10 * max(height, width):
+    if not np.abs(points).max() < 10 * max(canvas.size):
         raise ValueError("a polygon lies far outside its image")
-    left, top = points.min(axis=0).clip(min=0).astype(int).tolist()
-    right, bottom = np.minimum(points.max(axis=0) + 2, (width, height)).astype(int).tolist()
-    if right > left and bottom > top:
-        shifted = (points - (left, top)).ravel().tolist()
-        runs = coco.frPyObjects([shifted], bottom - top, right - left)
-        canvas.paste(label, coco.decode(runs[0]), left, top)
+    patch, shifted = canvas.blank(points)
+    if len(points) > 2 and patch.inside.size:  # pycocotools would take two points for a box.
+        runs = coco.frPyObjects([shifted.ravel().tolist()], *patch.inside.shape)
+        patch.inside[:] = coco.decode(runs[0])
+    # A polygon too thin to hold a pixel's centre would vanish.
+    return patch if patch.area else canvas.outlined_polygon(points)
 
 
 def annotation_files(description: Description, files: list[str]) -> dict[str, str]:
@@ -85,7 +86,8 @@ def annotation_files(description: Description, files: list[str]) -> dict[str, st
 def read(description: Description, files: list[str]) -> Listing:
     listing = Listing("COCO JSON")
     pictures = [name for name in below(files, description.images) if is_image(name)]
-    finder, used = Finder(pictures), set()
+    finder = Finder(pictures)
+    used: dict[tuple[str, str], str] = {}
     for name, split in sorted(annotation_files(description, files).items(), key=_training_first):
         path = f"{description.root}/{name}"
         with listing.of(split).collect(), reading(path):
@@ -113,13 +115,22 @@ def read(description: Description, files: list[str]) -> Listing:
                 labels = CocoImage(path, image["id"], size, regions[image["id"]])
                 sample = new_sample(description, found[0], labels)
                 sample = replace(sample, split=split or sample.split)
-                if (sample.split, sample.name) in used:
-                    raise UserError(f"{path}: `{written}` is annotated twice; choose with `masks:`")
-                used.add((sample.split, sample.name))
+                if (key := (sample.split, sample.name)) in used:
+                    raise _annotated_twice(description, written, used[key], name)
+                used[key] = name
                 listing.samples.append(sample)
     names = {name for _, name in used}
     listing.unlabelled = [new_sample(description, name) for name in pictures if name not in names]
     return listing
+
+
+def _annotated_twice(description: Description, image: str, first: str, second: str) -> UserError:
+    if first == second:
+        return UserError(f"{description.root}/{first}: lists `{image}` twice; remove one entry")
+    return UserError(
+        f"{description.root}/{second}: `{image}` is annotated twice, here and in {first}. Remove "
+        f"one file, or name each split's files under `splits:` in {description.where}"
+    )
 
 
 def _headings(content: dict) -> set[Any]:

@@ -6,13 +6,15 @@ from dataclasses import replace
 
 from ..description import Description
 from ..images import is_image
-from ..masks import MaskFile
+from ..masks import Labels, MaskFile
+from .derived import JoinedMasks
 from .legends import read_legend
-from .listing import IMAGE, MASK, ROLES, Listing, below, fold, has_suffix, place_of, stem_of
-from .pairing import pair
+from .listing import IMAGE, MASK, ROLES, Listing, below, fold, place_of, stem_of, suffix_of
+from .pairing import bare_stem, pair
 
 _MASK_WORD = "|".join(word for word, role in ROLES.items() if role == MASK)
 _MASK_STEM = re.compile(rf"^(?:{_MASK_WORD})(?:[_\-. \d]|$)|[_\-. ](?:{_MASK_WORD})$")
+_FURTHER_MASK = re.compile(rf"(.*(?:^|[/_\-. ])(?:{_MASK_WORD}))[_\- ]\d+")
 _MASK_EXTENSIONS = (".png", ".gif", ".bmp", ".pgm", ".tif", ".tiff")  # The likeliest first
 
 
@@ -28,15 +30,50 @@ def read(description: Description, files: list[str]) -> Listing:
         description = replace(description, images=images_folder, masks=home + "SegmentationClass")
 
     images, masks = _sort_out(description, pictures)
-    pair(listing, description, images, masks, MaskFile)
+    numbered = _numbered_masks(pictures, masks)
+    images, masks = ([name for name in side if name not in numbered] for side in (images, masks))
+    stems = {bare_stem(fold(stem_of(name))) for name in images if numbered}
+    further: dict[str, list[str]] = defaultdict(list)
+    for name, first in numbered.items():
+        has_own_image = bare_stem(fold(stem_of(name))) in stems  # `a_1`, of `a_mask_1`
+        (masks if has_own_image else further[first]).append(name)
+
+    def labels(path: str) -> Labels:
+        others = further.get(path.removeprefix(f"{description.root}/"), [])
+        paths = path, *(f"{description.root}/{name}" for name in others)
+        return JoinedMasks(paths) if others else MaskFile(path)
+
+    pair(listing, description, images, masks, labels)
     return listing
+
+
+def _numbered_masks(pictures: list[str], masks: list[str]) -> dict[str, str]:
+    """`a_mask_1`, `a_mask_2` and so on -> the `a_mask` beside them."""
+    firsts = {_split_extension(name)[0]: name for name in masks}
+    return {
+        name: firsts[match[1]]
+        for name in pictures
+        if (match := _FURTHER_MASK.fullmatch(_split_extension(name)[0])) and match[1] in firsts
+    }
+
+
+def _split_extension(name: str) -> tuple[str, str]:
+    """In lower case, and with `.ome.tif` as one extension."""
+    name = fold(name)
+    stem = name.rpartition(".")[0].removesuffix(".ome")
+    return stem, name[len(stem) :]
 
 
 def _sort_out(description: Description, pictures: list[str]) -> tuple[list[str], list[str]]:
     """Which files are images, and which are masks."""
 
-    def ending(names: list[str], suffix: str) -> list[str]:
-        return [name for name in names if has_suffix(name, suffix)]
+    def ending(names: list[str], suffixes: tuple[str, ...]) -> list[str]:
+        return [name for name in names if not suffixes or suffix_of(name, suffixes)]
+
+    def ends_as_mask(name: str) -> bool:
+        of_mask = suffix_of(name, description.mask_suffix)
+        of_image = suffix_of(name, description.image_suffix)
+        return bool(of_mask) and not fold(of_image)[1:].endswith(fold(of_mask))  # .ome.tif, .tif
 
     images = below(pictures, description.images)
     if description.masks and description.masks != description.images:
@@ -45,9 +82,7 @@ def _sort_out(description: Description, pictures: list[str]) -> tuple[list[str],
         outside = set(pictures) - set(images) if description.images else pictures
         masks = sorted(name for name in outside if place_of(name, description).role == MASK)
     if not masks or set(images) <= set(masks):  # Side by side
-        masks = (
-            ending(images, description.mask_suffix) if description.mask_suffix else _beside(images)
-        )
+        masks = list(filter(ends_as_mask, images)) if description.mask_suffix else _beside(images)
     taken = set(masks)
     images = [name for name in images if name not in taken]
     if description.masks and not description.images:
@@ -59,13 +94,15 @@ def _sort_out(description: Description, pictures: list[str]) -> tuple[list[str],
 
 def _beside(pictures: list[str]) -> list[str]:
     """The masks among images: by a word such as `_mask`, or else by their extension."""
-    by_word = [name for name in pictures if _MASK_STEM.search(fold(stem_of(name)))]
+    by_word = [
+        name for name in pictures if _MASK_STEM.search(fold(stem_of(name)).removesuffix(".ome"))
+    ]
     namesakes = defaultdict(list)
     for name in pictures:
-        stem, _, extension = fold(name).rpartition(".")
-        namesakes[stem].append(f".{extension}")
+        stem, extension = _split_extension(name)
+        namesakes[stem].append(extension)
     shared = [extensions for extensions in namesakes.values() if len(extensions) > 1]
     if len(shared) <= len(by_word):
         return by_word
     extension = next((e for e in _MASK_EXTENSIONS if any(e in both for both in shared)), "")
-    return [name for name in pictures if extension and name.lower().endswith(extension)]
+    return [name for name in pictures if _split_extension(name)[1] == extension]

@@ -1,23 +1,24 @@
-"""LabelMe: one JSON file an image, drawn as LabelMe's own export draws it."""
+"""LabelMe: one JSON file an image, with shapes as LabelMe's own export draws them."""
 
 import base64
 import io
 import json
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from ...errors import UserError
 from ..description import Description, read_text
-from ..images import is_image, reading
+from ..images import reading
 from ..label_reading import clean_label
 from ..masks import RawLabels
-from .canvas import Canvas
+from .canvas import Canvas, Patch
 from .legends import read_legend
-from .listing import MASK, Listing, below, place_of
+from .listing import Listing, below, images_of_shapes
 from .pairing import pair
 
 _LINE_WIDTH, _POINT_RADIUS = 10, 5
@@ -33,41 +34,43 @@ class LabelMeFile:
             content = json.loads(read_text(self.path))
             size = content.get("imageHeight") or height, content.get("imageWidth") or width
             canvas = Canvas(*map(int, size))
-            for shape in content["shapes"]:
-                self._draw(canvas, shape)
+            shapes = [(clean_label(shape["label"]), shape) for shape in content["shapes"]]
+            canvas.add_in_order([(n, partial(self._patch, canvas, n, s)) for n, s in shapes])
             return canvas.labels()
 
-    def _draw(self, canvas: Canvas, shape: dict[str, Any]) -> None:
-        label, kind = clean_label(shape["label"]), shape.get("shape_type") or "polygon"
-        points = [(float(x), float(y)) for x, y in shape["points"]]
-        if not (np.abs(points) < _FARTHEST).all():
+    def _patch(self, canvas: Canvas, label: str, shape: dict[str, Any]) -> Patch:
+        kind = shape.get("shape_type") or "polygon"
+        points = np.array([(float(x), float(y)) for x, y in shape["points"]])
+        if not len(points) or not (np.abs(points) < _FARTHEST).all():
             raise ValueError(f"`{label}` has a point that is no position in the image")
-        ink, draw = canvas.ink(label), canvas.draw
+        radius = math.dist(*points) if (kind, len(points)) == ("circle", 2) else _POINT_RADIUS
+        if kind == "mask":
+            bitmap = Image.open(io.BytesIO(base64.b64decode(shape["mask"]))).convert("L")
+            points = points[0].round() + np.array([(0, 0), bitmap.size])
+        patch, points = canvas.blank(points, radius + _LINE_WIDTH)
+        image = Image.new("L", patch.inside.shape[::-1])
+        draw, corners = ImageDraw.Draw(image), [(x, y) for x, y in points.tolist()]
         if kind in ("polygon", "oriented_rectangle") and len(points) >= 3:
-            draw.polygon(points, fill=ink, outline=ink)
+            draw.polygon(corners, fill=1, outline=1)
         elif kind == "rectangle" and len(points) in (2, 4):
-            draw.rectangle(
-                [*np.min(points, axis=0), *np.max(points, axis=0)], fill=ink, outline=ink
-            )
+            draw.rectangle([*points.min(axis=0), *points.max(axis=0)], fill=1, outline=1)
         elif (kind, len(points)) in (("circle", 2), ("point", 1)):
-            (x, y), radius = points[0], math.dist(*points) if kind == "circle" else _POINT_RADIUS
-            draw.ellipse([x - radius, y - radius, x + radius, y + radius], fill=ink, outline=ink)
+            draw.ellipse([*(points[0] - radius), *(points[0] + radius)], fill=1, outline=1)
         elif kind in ("line", "linestrip") and len(points) >= 2:
-            draw.line(points, fill=ink, width=_LINE_WIDTH, joint="curve")
+            draw.line(corners, fill=1, width=_LINE_WIDTH, joint="curve")
         elif kind == "mask":
-            patch = Image.open(io.BytesIO(base64.b64decode(shape["mask"]))).convert("L")
-            canvas.paste(label, np.asarray(patch), round(points[0][0]), round(points[0][1]))
+            image.paste(bitmap, (int(points[0, 0]), int(points[0, 1])))
         else:
             raise UserError(
                 f"{self.path}: `{label}` is a {kind} of {len(points)} point(s): no region"
             )
+        return Patch(np.asarray(image) > 0, patch.box)
 
 
 def read(description: Description, files: list[str]) -> Listing:
     listing = Listing("LabelMe JSON", legend=read_legend(description, files))
-    images = [f for f in below(files, description.images) if is_image(f)]
-    if not description.images and not description.masks:
-        images = [f for f in images if place_of(f, description).role != MASK] or images
+    listing.legend.keys = {}  # Shapes carry their names, not a legend's ids.
+    images = images_of_shapes(description, files)
     shapes = [f for f in below(files, description.masks) if f.lower().endswith(".json")]
     pair(listing, description, images, shapes, LabelMeFile)
     return listing

@@ -7,10 +7,17 @@ from pathlib import Path
 
 from ...errors import UserError
 from ..description import Description, Legend, parse_color, read_text
-from ..label_reading import BACKGROUND
+from ..label_reading import BACKGROUND, plain_name
 
 IGNORE_LABEL = "__ignore__"
 _ONE_IMAGES_NAMES = "label_names.txt"  # LabelMe's export of a single image
+_COMMENT = re.compile(r'"?(#(?!\d)|//|```)')  # `#4 screw` is a name.
+_ID_WORDS = {"id", "ids", "index", "idx", "value", "pixel"}
+_NAME_WORDS = {"name", "names", "class", "classes", "label", "labels", "category", "categories"}
+_ALSO_CLASSES = ("name", "label", "class", "category")
+_TITLE_LINES = 5
+_ID_FIRST = re.compile(r"(?P<id>\d+)(\.0)?(?P<gap>[\s:,;=]+)(?P<name>.+)")
+_ID_LAST = re.compile(r"(?P<name>.+?)(?P<gap>\s*[\t:,;=]\s*)(?P<id>\d+)")
 
 
 def read_legend(description: Description, files: list[str]) -> Legend:
@@ -32,7 +39,7 @@ def read_legend(description: Description, files: list[str]) -> Legend:
 
 def _lines(path: Path) -> list[str]:
     lines = (line.strip() for line in read_text(path).splitlines())
-    return [line for line in lines if line.strip(",;")]
+    return [line for line in lines if line.strip(",;") and not _COMMENT.match(line)]
 
 
 def _rows(lines: list[str]) -> list[list[str]]:
@@ -42,15 +49,56 @@ def _rows(lines: list[str]) -> list[list[str]]:
 
 
 def _names(path: Path, lines: list[str]) -> Legend:
-    """One name a line, as LabelMe and YOLO write it, or each after its id."""
-    names = [line for line in lines if line != IGNORE_LABEL]
-    matches = (re.fullmatch(r"(\d+)[\s:,;=]+(.+)", name) for name in names)
-    numbered = {int(match[1]): match[2] for match in matches if match}
-    if names and len(set(numbered.values())) == len(names):
-        numbered.setdefault(0, BACKGROUND)
-        if max(numbered) < len(numbered):
-            names = [numbered[class_id] for class_id in sorted(numbered)]
-    return Legend(names=names)
+    """One name a line, as LabelMe and YOLO write it, or each with its id."""
+    lines = [line.rstrip(",;") for line in lines if line != IGNORE_LABEL]
+    lines = _columns(lines) or _without_title(lines)
+    numbered = _numbered(lines)
+    if not numbered:
+        return Legend(names=[line.strip('"') for line in lines])
+    if 0 not in numbered and BACKGROUND not in map(plain_name, numbered.values()):
+        numbered[0] = BACKGROUND
+    names = [numbered[class_id] for class_id in sorted(numbered)]
+    has_gaps = max(numbered) >= len(numbered)
+    return Legend(names, {numbered[i]: [str(i)] for i in sorted(numbered)} if has_gaps else {})
+
+
+def _numbered(lines: list[str]) -> dict[int, str]:
+    """Id -> name, if every line has both."""
+    for form in (_ID_FIRST, _ID_LAST):
+        matches = [match for line in lines if (match := form.fullmatch(line.replace('"', "")))]
+        numbered = {int(match["id"]): match["name"] for match in matches}
+        if lines and len(set(numbered.values())) == len(lines):
+            counts_up = max(numbered) < len({0, *numbered})
+            if counts_up or 0 in numbered or all(match["gap"] != " " for match in matches):
+                return numbered  # But not `2 wheeler`, `4 seater`
+    return {}
+
+
+def _columns(lines: list[str]) -> list[str]:
+    """`id:name` lines, from the rows below a header that names both columns."""
+    for start in range(min(len(lines) - 1, _TITLE_LINES)):
+        header, *rows = _rows(lines[start:])
+        ids = [at for at, cell in enumerate(header) if _words(cell) & _ID_WORDS]
+        names = [at for at, cell in enumerate(header) if _is_heading(cell)]
+        if ids and names and all(len(row) > max(ids[0], names[-1]) for row in rows):
+            return [f"{row[ids[0]]}:{row[names[-1]]}" for row in rows]
+    return []
+
+
+def _without_title(lines: list[str]) -> list[str]:
+    if len(lines) < 2:
+        return lines
+    could_be_class = lines[0].lower() in _ALSO_CLASSES and plain_name(lines[1]) != BACKGROUND
+    is_title = lines[0].endswith(":") or (_is_heading(lines[0]) and not could_be_class)
+    return lines[1:] if is_title or (0 in _numbered(lines[1:]) and not _numbered(lines)) else lines
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.lower()))
+
+
+def _is_heading(text: str) -> bool:
+    return set() < _words(text) <= _NAME_WORDS
 
 
 def _painted(path: Path, entries: list[tuple[str, str]], form: str) -> Legend:
@@ -65,7 +113,7 @@ def _painted(path: Path, entries: list[tuple[str, str]], form: str) -> Legend:
 
 
 def _cvat(path: Path, lines: list[str]) -> Legend:
-    cells = [[*line.rsplit(":", 3), ""] for line in lines if not line.startswith("#")]
+    cells = [[*line.rsplit(":", 3), ""] for line in lines]
     return _painted(path, [(row[0].strip(), row[1]) for row in cells], "name:r,g,b::")
 
 

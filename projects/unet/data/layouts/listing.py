@@ -4,8 +4,10 @@ import functools
 import re
 import unicodedata
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..description import Description, Legend
+from ..images import is_image, reading
 from ..masks import Labels, NoLabels
 from ..problems import Problems
 
@@ -24,6 +26,7 @@ _SPLITS = {
 _FILLERS = ("", "dir", "ground", "data", "set", "list")
 _WORD = re.compile(rf"({'|'.join(_SPLITS)})?(\d*|{'|'.join(ROLES)})")
 _MASK_IMAGES = re.compile(r"(mask|label)[\s_.-](image|img)")
+_PEEK_BYTES = 2**16
 
 
 @dataclass(slots=True)
@@ -43,6 +46,10 @@ class Listing:
     legend: Legend = field(default_factory=Legend)
     unlabelled: list[Sample] = field(default_factory=list)  # Images that lack labels
     problems: dict[str, Problems] = field(default_factory=dict)  # By split
+    # Of formats that pair by name: the files of each side, and the label files left over
+    images: list[str] = field(default_factory=list)
+    label_files: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
 
     def of(self, split: str) -> Problems:
         return self.problems.setdefault(split, Problems())
@@ -70,9 +77,16 @@ def stem_of(name: str) -> str:
     return name.rpartition("/")[2].rpartition(".")[0]
 
 
-def has_suffix(name: str, suffix: str) -> bool:
-    """The suffix may hold the extension: `_mask`, `_mask.png` or `.png`."""
-    return not suffix or any(fold(text).endswith(fold(suffix)) for text in (name, stem_of(name)))
+def suffix_of(name: str, suffixes: tuple[str, ...]) -> str:
+    """The longest that the name ends in. It may hold the extension: `_a`, `_a.png` or `.png`."""
+    texts = fold(name), fold(stem_of(name))
+    found = [s for s in suffixes if any(text.endswith(fold(s)) for text in texts)]
+    return max(found, key=len, default="")
+
+
+def peek(path: Path) -> bytes:
+    with reading(path), open(path, "rb") as file:
+        return file.read(_PEEK_BYTES)
 
 
 def place_of(name: str, description: Description) -> Place:
@@ -107,6 +121,14 @@ def below(files: list[str], folder: str) -> list[str]:
     prefix = _as_prefix(folder)
     found = [name for name in files if name.startswith(prefix)]
     return found or [name for name in files if f"/{prefix}" in name]
+
+
+def images_of_shapes(description: Description, files: list[str]) -> list[str]:
+    """The image files, less any masks that were exported beside the shapes."""
+    images = [f for f in below(files, description.images) if is_image(f)]
+    if description.images or description.masks:
+        return images
+    return [f for f in images if place_of(f, description).role != MASK] or images
 
 
 def without_folder(name: str, folder: str) -> str:

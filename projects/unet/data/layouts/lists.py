@@ -106,6 +106,9 @@ class _Lines:
             return None
         if f"{root}/{image[0]}" in self._masks and mask[0] in self._paired:
             image, mask = mask, image
+        paired = self._paired.get(image[0])
+        if paired and paired.labels.path == f"{root}/{mask[0]}":  # With any further masks
+            return paired
         return new_sample(self._description, image[0], MaskFile(f"{root}/{mask[0]}"))
 
     def read(self, path: Path, split: str, errors: list[str]) -> Iterator[Sample]:

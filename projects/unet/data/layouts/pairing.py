@@ -16,6 +16,7 @@ from .listing import (
     place_of,
     read_place,
     stem_of,
+    suffix_of,
     without_folder,
 )
 
@@ -29,8 +30,8 @@ _AFFIX = re.compile(
 
 
 def bare_stem(stem: str) -> str:
-    """`a_mask`, `mask_a`, `img_a` and `a.jpg` (of a.jpg.png) are all `a`."""
-    return _AFFIX.sub("", stem)
+    """`a_mask`, `mask_a`, `img_a`, `a.ome` and `a.jpg` (of a.jpg.png) are all `a`."""
+    return _AFFIX.sub("", stem.removesuffix(".ome"))
 
 
 def pair(
@@ -42,14 +43,15 @@ def pair(
 ) -> None:
     """Add the pairs to `listing`, and report what is left over or could pair in two ways."""
 
-    def key(name: str, folder: str, suffix: str) -> tuple[str, str, str]:
+    def key(name: str, folder: str, suffixes: tuple[str, ...]) -> tuple[str, str, str]:
+        suffix = suffix_of(name, suffixes)
         rest = read_place(without_folder(name, folder).rpartition("/")[0]).rest
         stem = fold(stem_of(name)).removesuffix(
             fold(stem_of(suffix) if is_image(suffix) else suffix)
         )
         return place_of(name, description).split, fold(rest), stem
 
-    root = description.root
+    root, listing.images, listing.label_files = description.root, images, label_files
     left = {name: key(name, description.images, description.image_suffix) for name in images}
     free = {name: key(name, description.masks, description.mask_suffix) for name in label_files}
     if _one_folder_each(left, free):
@@ -68,35 +70,21 @@ def pair(
                 path = f"{root}/{its_labels[0]}"
                 listing.samples.append(new_sample(description, its_images[0], labels(path)))
             else:
-                errors = listing.of(left[its_images[0]][0]).errors
-                if (question := _ambiguity(description, its_images, its_labels)) not in errors[-1:]:
-                    errors.append(question)
+                listing.of(left[its_images[0]][0]).errors.append(
+                    f"{root}/{its_images[0]}: cannot tell what belongs together among "
+                    f"{', '.join(its_images + its_labels)}; rename or remove the extra file, or "
+                    f"choose by folder or suffix in {description.where}"
+                )
             for name in its_images:
                 del left[name]
             for name in its_labels:
                 del free[name]
 
     listing.unlabelled += [new_sample(description, name) for name in left]
+    listing.unused = list(free)
     for name, (split, _, _) in free.items():
         listing.of(split).warnings.append(f"{root}/{name}: has no image, and is left out")
     _refuse_mismatch(listing, description, left, free)
-
-
-def _ambiguity(description: Description, images: list[str], label_files: list[str]) -> str:
-    """Whole folders of other labels raise the same question for every image."""
-    folders = [set(name.split("/")[:-1]) for name in label_files]
-    own = [sorted(parts - folders[0].intersection(*folders)) for parts in folders]
-    choices = sorted({parts[0] for parts in own if len(parts) == 1})
-    if len(images) == 1 and len(choices) == len(label_files):
-        return (
-            f"{description.root}: holds labels for the same images in {len(choices)} folders. Add "
-            f"one of these lines to {description.where}:"
-        ) + "".join(f"\n  masks: {folder}" for folder in choices)
-    return (
-        f"{description.root}/{images[0]}: cannot tell what belongs together among "
-        f"{', '.join(images + label_files)}; rename or remove the extra file, or add `images:`, "
-        f"`masks:` or `mask_suffix:` to {description.where}"
-    )
 
 
 def _one_folder_each(images: _Keys, label_files: _Keys) -> bool:
@@ -111,18 +99,26 @@ def _one_folder_each(images: _Keys, label_files: _Keys) -> bool:
 def _refuse_mismatch(
     listing: Listing, description: Description, images: _Keys, label_files: _Keys
 ) -> None:
-    """Strays on both sides that outnumber a split's pairs are its data, under names that differ."""
+    """Where half of a split's label files have no image, its data lies under names that differ."""
     if not listing.samples or description.unlabelled == "skip":
         return
-    pairs = Counter(sample.split for sample in listing.samples)
-    for split in {key[0] for key in images.values()}:
-        strays = [
-            [n for n, key in side.items() if key[0] == split] for side in (images, label_files)
-        ]
-        if min(map(len, strays)) > pairs[split]:
-            listing.of(split).errors.append(
-                f"{description.root}/{strays[0][0]}: {len(strays[0])} image(s) like this and "
-                f"{len(strays[1])} label file(s) like {strays[1][0]} do not pair by name, and only "
-                f"{pairs[split]} do. Rename them, or add `image_suffix:`, `mask_suffix:` or "
-                f"`unlabelled: skip` to {description.where}"
-            )
+    totals = Counter(place_of(name, description).split for name in listing.label_files)
+    for split, total in totals.items():
+        strays = [name for name, key in label_files.items() if key[0] == split]
+        lone = [name for name, key in images.items() if split in ("", key[0])]
+        pairs = total - len(strays)
+        are_few = len(strays) < pairs or len(strays) == pairs == 1
+        if are_few or (description.unlabelled and len(lone) <= pairs):
+            continue
+        message = (
+            f"{description.root}: {len(lone)} image(s) like {lone[0]} and "
+            if lone
+            else f"{description.root}: "
+        ) + (
+            f"{len(strays)} label file(s) like {strays[0]} do not pair by name, and only {pairs} "
+            "do. Rename or remove them, or add their images"
+        )
+        if pairs and not description.unlabelled:
+            message += f". To use the pairs alone, add this to {description.where}:"
+            message += "\n  unlabelled: skip"
+        listing.of(split).errors.append(message)

@@ -1,22 +1,20 @@
 """YOLO polygons: one text file an image, with a class and normalised points a line."""
 
-from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...errors import UserError
-from ..description import Description, Legend, as_list, read_text, read_yaml
-from ..images import is_image
+from ..description import Description, Legend, read_text
 from ..masks import RawLabels
 from .canvas import Canvas
-from .coco import fill_polygon
 from .legends import read_legend
-from .listing import IMAGE, MASK, ROLES, Listing, below, place_of, stem_of
-from .lists import LIST_SUFFIXES
+from .listing import MASK, Listing, below, images_of_shapes, place_of, stem_of
 from .pairing import pair
+from .ultralytics import Settings
 
 _SLACK = 0.1  # Tools let points stray a little outside the image.
+_ROUNDING = 1e-6  # A pixel's position written with six decimals can fall just short of it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +31,8 @@ class YoloFile:
                 label, points = self._parse(line.split())
             except ValueError as error:
                 raise UserError(f"{self.path}:{number}: {error}") from error
-            fill_polygon(canvas, label, points * (width, height), height, width)
+            corners = (points + _ROUNDING) * (width, height)
+            canvas.add_by_size(label, [canvas.outlined_polygon(corners)])
         return canvas.labels()
 
     def _parse(self, words: list[str]) -> tuple[str, np.ndarray]:
@@ -49,39 +48,19 @@ class YoloFile:
         return self.names.get(int(index), str(int(index))), points
 
 
-def _settings(description: Description, files: list[str]) -> dict:
-    """The content of YOLO's own data.yaml, under any name."""
-    paths = [description.root / f for f in files if "/" not in f and f.endswith((".yaml", ".yml"))]
-    return next((content for content in map(read_yaml, paths) if "names" in content), {})
-
-
-def with_declared_splits(description: Description, files: list[str]) -> Description:
-    """Take the splits of data.yaml, whose paths are often another machine's."""
-    settings, splits = _settings(description, files), {}
-    for split in ("train", "val", "test"):
-        for entry in filter(None, as_list(settings.get(split))):
-            parts = PurePosixPath(str(entry).replace("\\", "/")).parts
-            if parts[-1].endswith(LIST_SUFFIXES):
-                found = [f for f in files if f.rpartition("/")[2] == parts[-1]][:1]
-            else:
-                found = [part for part in parts if ROLES.get(part.lower()) != IMAGE][-1:]
-            splits.update({name: split for name in found if name not in splits})
-    by_split = {split: [n for n in splits if splits[n] == split] for split in splits.values()}
-    return replace(description, splits=description.splits or by_split)
+def _listed_names(description: Description, files: list[str]) -> dict[int, str]:
+    """The names of data that has no data.yaml."""
+    legend = read_legend(description, files)
+    if legend.keys:
+        return {int(key): name for name, keys in legend.keys.items() for key in keys}
+    described = [] if description.legend.keys else description.legend.names
+    return dict(enumerate(legend.names or [name for name in described if name != "background"]))
 
 
 def read(description: Description, files: list[str]) -> Listing:
-    declared = _settings(description, files).get("names") or read_legend(description, files).names
-    if not declared and not description.legend.keys:
-        declared = [name for name in description.legend.names if name != "background"]
-    entries = declared.items() if isinstance(declared, dict) else enumerate(as_list(declared))
-    try:
-        names = dict(sorted((int(index), str(name)) for index, name in entries))
-    except ValueError as error:
-        raise UserError(f"{description.root}: YOLO's `names` must map numbers to names") from error
-
+    names = Settings(description, files).names() or _listed_names(description, files)
     listing = Listing("YOLO polygons", legend=Legend(names=list(dict.fromkeys(names.values()))))
-    images = [f for f in below(files, description.images) if is_image(f)]
+    images = images_of_shapes(description, files)
     stems = set(map(stem_of, images))
     texts = [
         f
