@@ -21,6 +21,7 @@ dependencies:
   - psutil
   - tensorboard
   - timm
+  - huggingface_hub>=1
   - onnx
   - onnxruntime
   - onnxscript

@@ -24,6 +24,7 @@ setup(
     # four distributions that overwrite each other. All of those are left as the user has them.
     install_requires=[
         "filelock",
+        "huggingface_hub>=1",
         "imagecodecs",
         "jinja2",
         "numba",

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from ..data import Dataset
 from ..errors import UserError
-from ..inference import overlay
+from ..inference import overlay, palette
 from ..loading import preview_crops
 
 _COLUMNS, _CELL, _LINE, _GAP = 6, 256, 18, 6
@@ -18,10 +18,10 @@ Tile = tuple[str, Image.Image]
 
 
 def draw_sheet(dataset: Dataset, with_crops: bool) -> Image.Image:
-    info = dataset.info
+    info, colors = dataset.info, palette(dataset.info)
     present = np.flatnonzero(dataset.class_pixels)[:_LEGEND_ENTRIES]
     legend = [
-        (f"{i} {info.class_names[i]}", Image.new("RGB", (_CELL, _GAP), info.class_colors[i]))
+        (f"{i} {info.class_names[i]}", Image.new("RGB", (_CELL, _GAP), tuple(colors[i].tolist())))
         for i in present
     ]
     tiles = [_overlays(dataset), _crops(dataset) if with_crops else [], legend]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import UserError
 from .info import DataInfo
-from .label_reading import VOID
+from .label_reading import UNKNOWN
 from .labelling import Part
 from .masks import Kind, MaskFile
 from .model_input import pixel_zoom
@@ -100,13 +100,12 @@ class Dataset:
             part.reading.kind == "index"
             and (part.facts["kind"] == Kind.GREY).all()
             and part.decoding.exif
-            and not part.facts["invalid"].any()
-            and np.isnan(part.facts["mask_no_data"]).all()
+            and not part.has_no_data
             and all(
                 key == (i if i >= 0 else ignore)
                 for key, i in part.reading.table.items()
                 if key != 65535
             )
-            and part.reading.other != VOID
+            and part.reading.other == UNKNOWN
             for part in self._parts
         )

@@ -33,6 +33,7 @@ class Part:
     masks: Blob  # Also holds the images whose invalid pixels are filled
     masks_at: np.ndarray
     filled_at: np.ndarray
+    has_no_data: bool  # In an image or a mask
 
     def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         sample, facts, spec = self.samples[index], self.facts[index], self.info.image
@@ -109,8 +110,20 @@ def label_scan(
     fill = (info.image, info.mean) if facts["invalid"].any() else None
     key = cache_key([scan.key, stored.dtype, info.ignore_value, stored, fill])
     arrays, masks = cache.entry(key, build)
-    offsets = arrays["offsets"].T
-    part = Part(scan.samples, facts, scan.decoding, reading, info, scan.blob, masks, *offsets)
+    masks_at, filled_at = arrays["offsets"].T
+    has_no_data = NO_DATA in scan.arrays["values"]
+    part = Part(
+        scan.samples,
+        facts,
+        scan.decoding,
+        reading,
+        info,
+        scan.blob,
+        masks,
+        masks_at,
+        filled_at,
+        has_no_data,
+    )
     return part, arrays["anchors"]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..data import Dataset
 from ..errors import UserError
+from ..inference import palette
 from . import curves
 from .findings import Findings
 from .metrics import class_scores, class_warnings, overall_scores, percent
@@ -56,7 +57,7 @@ def write_report(
         files_listed=_FILES_LISTED,
         findings=findings,
         names=info.class_names,
-        colors=info.class_colors,
+        colors=palette(info).tolist(),
         overall=overall,
         warnings=class_warnings(matrix, info.class_names),
         rows=_class_rows(findings),

@@ -36,7 +36,7 @@ class Segmenter:
     where a size is given.
 
     Args:
-        scale_factor: resize every image by this.
+        scale_factor: resize every image by this; by default, as the model does.
         min_size, max_size: resize to this shorter side (0: do not), the longer one limited.
         letterbox: or fit the image into this (height, width).
         mode: "auto", "whole", or "slide" with (height, width) `crop_size` and `stride`.
@@ -51,7 +51,7 @@ class Segmenter:
         model: nn.Module,
         info: DataInfo,
         *,
-        scale_factor: float = 1.0,
+        scale_factor: float | None = None,
         min_size: int = 0,
         max_size: int = 100_000,
         letterbox: Sequence[int] = (),
@@ -65,6 +65,8 @@ class Segmenter:
         tile_pixels: int | None = None,
         eager: bool = False,
     ) -> None:
+        if scale_factor is None:
+            scale_factor = float(getattr(model.backbone, "scale_factor", 1.0))
         _check_settings(mode, crop_size, stride, min_sizes or scales, scale_factor)
         check_weights(model)
         self.info, self.mode, self.flip = info, mode, flip

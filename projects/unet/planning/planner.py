@@ -76,6 +76,8 @@ def plan_config(
         else:
             chosen = chosen + rules.choose_network(statistics, work, pretrained, scale)
         chosen += rules.choose_recipe(statistics, work, scale)
+        if _applied(cfg, chosen, opts).MODEL.SEM_SEG_HEAD.NAME == "UnetSemSegHead":
+            chosen.append(rules.DICE)
         room = fitting_pixels(_applied(cfg, chosen, opts), processes)
         for batch in rules.batch_choices(statistics, work, pretrained, scale, processes.size):
             if _batch_pixels(_applied(cfg, chosen + batch, opts), sizes) <= room:

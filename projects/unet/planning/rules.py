@@ -8,6 +8,7 @@ from .statistics import DataStatistics
 
 ENCODER = "resnet18.a1_in1k"
 _BACKBONE, _HEAD = "MODEL.BACKBONE.", "MODEL.SEM_SEG_HEAD."
+DICE = Choice(_HEAD + "DICE_WEIGHT", 1.0, "Beside cross-entropy; it weighs all classes alike")
 _AMPLE_WORK = 5e9  # From here on a deeper network, at a finer stride, has time to converge.
 _KEPT_THICKNESS = 8
 _WANTED_STEPS = 2500
@@ -54,7 +55,6 @@ def choose_recipe(data: DataStatistics, work: float, scale: float) -> list[Choic
     rare = 0.66 if data.rarest_share < 0.01 else 0.33 if data.rarest_share < 0.1 else 0.0
     rarest = f"The rarest class, {data.rarest}, has {data.rarest_share:.2%} of the pixels"
     return [
-        Choice(_HEAD + "DICE_WEIGHT", 1.0, "Beside cross-entropy; it weighs all classes alike"),
         Choice("INPUT.CROP.ENABLED", True, ""),
         Choice("INPUT.CROP.TYPE", "absolute", ""),
         Choice("INPUT.CROP.RARE_CLASS_SHARE", rare, rarest),
