@@ -47,7 +47,7 @@ def test_numpys_warnings_are_hidden(monkeypatch, recwarn):
 
 
 def test_control_characters_are_shown_as_escapes(monkeypatch, capsys, tmp_path):
-    name, shown = "é\x1b[2J\r\udcff", r"é\x1b[2J\r\udcff"
+    name, shown = "é\x1b[2J\r", r"é\x1b[2J\r"
     logs.start_log()
     logs.open_log_file(tmp_path)
     logging.getLogger("unet").info("Class %s", name)

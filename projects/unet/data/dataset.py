@@ -100,7 +100,7 @@ class Dataset:
             part.reading.kind == "index"
             and (part.facts["kind"] == Kind.GREY).all()
             and part.decoding.exif
-            and not part.has_no_data
+            and not (part.has_no_data or part.reading.no_data)
             and all(
                 key == (i if i >= 0 else ignore)
                 for key, i in part.reading.table.items()
