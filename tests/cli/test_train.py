@@ -193,7 +193,6 @@ def test_new_data_is_scored_with_or_without_the_training_data(runs, capsys):
     assert "Evaluation results for new:test" in capsys.readouterr().out
     shutil.rmtree(runs.data)
     assert train(*words) == 0
-    assert "cannot be kept out of the score" in capsys.readouterr().out
     assert len(list(Path("scores").glob("evaluations/*/report.html"))) == 2
 
 
@@ -228,6 +227,7 @@ def test_edited_configs_in_the_runs_folder_are_kept_and_obeyed(runs):
         "config.yaml": True,
         "config.resolved.yaml": True,
         "config.resolved-2.yaml": False,
+        "split.yaml": False,
     }
     assert train("--config-file", "out/config.yaml", "OUTPUT_DIR", "tuned") == 0
     assert f"Loaded weights alone from {runs.final('first')}" in runs.log("tuned")
@@ -253,3 +253,11 @@ def test_mistakes_end_with_a_short_message(runs, capsys, words, message):
     assert message in error
     assert len(error.splitlines()) == 1
     assert not list(runs.root.rglob("*.pth"))
+
+
+@pytest.mark.parametrize(("key", "default"), [("LOSS_TYPE", "hard_pixel_mining"), ("NORM", "GN")])
+def test_a_stock_heads_key_is_refused_even_at_its_default(runs, capsys, key, default):
+    Path("own.yaml").write_text(f"MODEL: {{SEM_SEG_HEAD: {{{key}: {default}}}}}")
+    for words in (["--config-file", "own.yaml"], [f"MODEL.SEM_SEG_HEAD.{key}", default]):
+        assert runs.command(*words) == 1
+        assert f"{key} '{default}' does nothing" in capsys.readouterr().err

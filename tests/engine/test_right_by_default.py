@@ -8,8 +8,11 @@ from engine_helpers import At, write_blocks, write_striped
 from PIL import Image
 
 from unet import Predictor, UnetDatasetMapper, UnetTrainer, load_config
-from unet.checkpoint import read_checkpoint
+from unet.checkpoint import load_trained, read_checkpoint
+from unet.data import open_data
 from unet.errors import UserError
+from unet.evaluation import evaluate_dataset
+from unet.inference import Segmenter
 from unet.loading import TrainLoader
 
 
@@ -143,3 +146,12 @@ def test_the_stock_predictor_obeys_the_scale_factor(runs, factor):
 def test_settings_that_cannot_be_obeyed_are_refused(runs, settings, message):
     with pytest.raises(UserError, match=message):
         runs.trainer(**settings)
+
+
+@pytest.mark.parametrize("with_model", [True, False])
+def test_scoring_from_python_counts_no_training_image(runs, with_model):
+    results = runs.train().results
+    model, info, cfg = load_trained(runs.final())
+    everything = open_data([], [f"{runs.data}:all"], saved=info if with_model else None).test[0]
+    scores = evaluate_dataset(Segmenter.from_config(cfg, model, info), everything)
+    np.testing.assert_equal(scores, results)

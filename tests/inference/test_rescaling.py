@@ -26,7 +26,9 @@ def resize(array, size):
 def test_a_factor_is_opencvs_resize_there_and_back(factor, size, device):
     cfg, model, info = make_trained(["INPUT.SCALE_FACTOR", factor], device=device)
     image = make_image(60, 72)
-    logits = stock_probabilities(model, resize(image, size)).log().permute(1, 2, 0).numpy()
+    logits = (
+        stock_probabilities(make_trained()[1], resize(image, size)).log().permute(1, 2, 0).numpy()
+    )
     expected = torch.from_numpy(resize(logits, (60, 72))).softmax(2).permute(2, 0, 1)
     scaled = Segmenter.from_config(cfg, model, info)
     np.testing.assert_allclose(scaled.probabilities(image).cpu(), expected, atol=1e-4)

@@ -1,6 +1,7 @@
 """A model ready to predict, from a checkpoint alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from torch import nn
 from ..data import DataInfo
 from ..errors import UserError
 from ..hardware import best_device
-from .files import read_checkpoint
+from .files import read_checkpoint, saved_history
 from .settings import apply_overrides, saved_config
 from .weights import load_all_weights
 
@@ -45,7 +46,8 @@ def load_trained(
     require_buildable(cfg)
     model = build_model(cfg)
     load_all_weights(model, checkpoint["model"], path)
-    return Trained(model.eval(), DataInfo.from_dict(checkpoint["data"]), cfg)
+    info = replace(DataInfo.from_dict(checkpoint["data"]), history=saved_history(checkpoint))
+    return Trained(model.eval(), info, cfg)
 
 
 def require_buildable(cfg: CfgNode) -> None:

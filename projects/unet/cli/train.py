@@ -8,7 +8,8 @@ from detectron2.config import CfgNode
 
 from ..checkpoint import RunFolder, apply_overrides, default_config, read_checkpoint, saved_config
 from ..engine import UnetTrainer, from_lazy_config, launch, load_config, load_lazy_config
-from ..engine.config_file import find_config, is_own_result
+from ..engine.config_check import refuse_ignored_keys
+from ..engine.config_file import find_config, is_own_result, stated_keys
 from ..engine.launch import find_processes
 from ..engine.logs import start_log
 from ..engine.ranks import on_main
@@ -100,6 +101,13 @@ def _use_data(args: Namespace, cfg: CfgNode, keep_test: bool = False) -> None:
 def _resolve_config(args: Namespace) -> tuple[CfgNode, Deadline | None]:
     """A config file or a checkpoint's config, then a plan, then --data, then the overrides."""
     given = _with_arguments(args, _file_config(args))
+    if (
+        not args.eval_only
+        and not RunFolder(given.OUTPUT_DIR).checkpoints()
+        and not (args.resume and _names_weights(args))
+    ):
+        in_file = stated_keys(find_config(args.config_file)) if args.config_file else set()
+        refuse_ignored_keys(given, stated=in_file | set(args.opts[::2]))
     cfg = None if args.config_file else _checkpoint_config(args, given)
     deadline = None
     if cfg is None:

@@ -99,6 +99,7 @@ class Dataset:
         return (self.zooms == 1).all() and all(
             part.reading.kind == "index"
             and (part.facts["kind"] == Kind.GREY).all()
+            and all(isinstance(sample.labels, MaskFile) for sample in part.samples)
             and part.decoding.exif
             and not (part.has_no_data or part.reading.no_data)
             and all(

@@ -1,10 +1,11 @@
 """What a model must remember about its data."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from .fingerprints import History
 from .images import ImageSpec
 from .label_reading import VOID, Color, LabelReading, unpack_color
 
@@ -29,6 +30,8 @@ class DataInfo:
     pixel_size: float | None = None  # In metres, where the training files state it
     # Of deep and float images: the lowest and highest value, and the dimmest image's mean and high
     levels: list[float] | None = None
+    # Of a loaded model; None for format 1. A checkpoint holds it beside `to_dict`, as tensors.
+    history: History | None = field(default_factory=History, compare=False, repr=False)
 
     @property
     def num_classes(self) -> int:
@@ -61,7 +64,8 @@ class DataInfo:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain types only, which also survive JSON."""
-        plain = asdict(self)
+        plain = asdict(replace(self, history=None))
+        del plain["history"]
         plain["class_colors"] = [list(color) for color in self.class_colors]
         plain["reading"]["table"] = [list(row) for row in self.reading.table.items()]
         return plain

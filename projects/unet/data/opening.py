@@ -35,8 +35,8 @@ def open_data(
     """Check and cache the data, and enter it in Detectron2's catalogs.
 
     `saved` is a trained model's DataInfo: labels and pixels are then read as they were for it.
-    `history` is that model's too: its training images are never scored, and old images keep their
-    side of a split. None splits the data as a format-1 run did.
+    `history`, by default that model's, keeps its training images out of the score and old images
+    on their side of a split. None splits the data as a format-1 run did.
     `quiet` logs nothing of usable data, for a caller that will open it again.
     """
     train, test = (
@@ -44,6 +44,7 @@ def open_data(
     )
     if not train and not test:
         raise UserError("No data set is given: use `--data FOLDER`, or set DATASETS.TRAIN.")
+    history = saved.history if saved and history is NO_HISTORY else history
     inspection = Inspection(
         num_classes, ignore_value, saved, bgr, Cache(cache_dir, cache_gb), history
     )

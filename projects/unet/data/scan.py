@@ -15,8 +15,9 @@ from .fingerprints import centred_grid, pixel_digest
 from .images import has_opaque_alpha, read_raster, swap_red_and_blue
 from .label_reading import name_key
 from .layouts import Sample
+from .layouts.derived import same_proportions
 from .levels import Levels, measure_levels, sample_grid
-from .masks import RawLabels
+from .masks import Labels, RawLabels
 from .parallel import map_on_all_cores
 from .problems import Problems
 from .raster import Raster
@@ -82,7 +83,7 @@ def read_labels(sample: Sample, image: Raster, orientation: int = 1) -> RawLabel
                 " once turned by its EXIF tag. If the labels were drawn on the unturned pixels, "
                 "add `exif: ignore` to the description"
             )
-        elif abs(raw.shape[0] * width - raw.shape[1] * height) <= max(height, width, *raw.shape):
+        elif same_proportions(raw.shape, (height, width)):
             message += ". If it covers the whole image, add `resize_masks: true` to the description"
         raise UserError(message)
     if raw.geo and image.geo:
@@ -159,7 +160,7 @@ def scan_samples(
         writer.keep = not errors  # The cause may lie outside the file: a decoder, a network disk.
         return _gather([result for result in results if not isinstance(result, str)])
 
-    stamps = ((s.image, _stamp(s.image), s.labels, _stamp(s.labels.path)) for s in samples)
+    stamps = ((s.image, _stamp(s.image), s.labels, *map(_stamp, _files(s.labels))) for s in samples)
     key = cache_key([decoding, *stamps])
     arrays, blob = cache.entry(key, build)
     readable = [samples[index] for index in arrays["facts"]["sample"].tolist()]
@@ -168,6 +169,10 @@ def scan_samples(
             if sample.record and (stated := sample.record.get(side)) not in (None, size):
                 problems.errors.append(f"{sample.image}: has {side} {size}, its record {stated}")
     return Scan(cache_key([key, len(readable)]), readable, decoding, arrays, blob)
+
+
+def _files(labels: Labels) -> tuple[str, ...]:
+    return getattr(labels, "paths", (labels.path,))
 
 
 def _stamp(path: str) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Settings that a run refuses."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -29,6 +29,7 @@ _UNET_HEAD, _FPN_HEAD = "UnetSemSegHead", "SemSegFPNHead"
 _COSINE, _POLY = "WarmupCosineLR", "WarmupPolyLR"
 _STEPS, _FIXED_STEPS = "WarmupMultiStepLR", "WarmupStepWithFixedGammaLR"
 _HEAD, _SCHEDULER = "MODEL.SEM_SEG_HEAD.", "SOLVER.LR_SCHEDULER_NAME"
+_STOCK_HEADS_KEYS = [_HEAD + key for key in ("LOSS_TYPE", "NORM", "CONVS_DIM", "COMMON_STRIDE")]
 
 # The key that chooses a part -> the parts that ignore some keys, those keys (a group, then how
 # their names begin), and what to use instead. Parts that a user registers may read any key.
@@ -100,15 +101,19 @@ def takes_scale_factor(cfg: CfgNode) -> bool:
     return is_ours and _UNETS[0] == cfg.MODEL.BACKBONE.NAME and not cfg.MODEL.LAZY_MODEL
 
 
-def refuse_ignored_keys(cfg: CfgNode, saved: Mapping[str, Any] | None = None) -> None:
+def refuse_ignored_keys(
+    cfg: CfgNode, saved: Mapping[str, Any] | None = None, stated: Collection[str] = ()
+) -> None:
     """Refuse, as a training run starts, the settings that none of its parts would read.
 
-    A default passes, and so does a value of `saved`, the config of the run that is resumed.
+    A default passes, and so does a value of `saved`, the config of the run that is resumed. The
+    defaults of the stock heads' keys ask for something, so those fail where the user `stated` them.
     """
     values, defaults = flatten(cfg), flatten(default_config())
-    passing = defaults, flatten(saved or {}), _true_anyway(cfg)
+    unset = {k: v for k, v in defaults.items() if k not in stated or k not in _STOCK_HEADS_KEYS}
+    passing = unset, flatten(saved or {}), _true_anyway(cfg)
     problems = [
-        f"{key} {values[key]!r} does nothing with {reason}. Leave it at {defaults[key]!r}."
+        f"{key} {values[key]!r} does nothing with {reason}. Leave that key out."
         for key, reason in _ignored_keys(values)
         if key in defaults and not any(key in p and _same(values[key], p[key]) for p in passing)
     ]
@@ -136,6 +141,7 @@ def _true_anyway(cfg: CfgNode) -> dict[str, Any]:
     """Values that nothing reads, but that describe what the run does."""
     head = cfg.MODEL.SEM_SEG_HEAD
     true: dict[str, Any] = {_HEAD + "NORM": cfg.MODEL.BACKBONE.NORM}
+    true["MODEL.POINT_HEAD.NUM_CLASSES"] = cfg.MODEL.POINT_HEAD.NUM_CLASSES  # A run fills it in.
     if levels := [int(name[-1]) for name in map(str, head.IN_FEATURES) if name[-1:].isdecimal()]:
         true[_HEAD + "COMMON_STRIDE"] = 2 ** min(levels)
     if head.CE_WEIGHT:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 import yaml
 from detectron2.config import CfgNode
 
-from ..checkpoint import RunFolder, apply_overrides, default_config, merge_values
+from ..checkpoint import RunFolder, apply_overrides, default_config, flatten, merge_values
 from ..errors import UserError
 from ..hardware import best_device, unused_gpu_notice
 from ..inference import test_size
@@ -87,14 +87,26 @@ def is_own_result(path: Path, weights: str) -> bool:
     return text.startswith(_HEADER) and weights.endswith("model_final.pth") and unchanged
 
 
-def merge_file(cfg: CfgNode, path: Path, children: tuple[Path, ...] = ()) -> None:
+def merge_file(cfg: CfgNode, path: Path) -> None:
+    for source, values in _layers(path):
+        merge_values(cfg, values, str(source))
+
+
+def stated_keys(path: Path) -> set[str]:
+    """The keys that a file and its bases set. A dump of a whole config chooses none of them."""
+    keys = {key for _, values in _layers(path) for key in flatten(values)}
+    return set() if "MODEL.ROI_HEADS.NAME" in keys else keys
+
+
+def _layers(path: Path, children: tuple[Path, ...] = ()) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each _BASE_ and then the file, with its values."""
     if path.resolve() in children:
         raise UserError(f"{path} is its own _BASE_.")
     values = _read_yaml(path)
     bases = values.pop("_BASE_", [])
     for base in bases if isinstance(bases, list) else [bases]:
-        merge_file(cfg, find_config(str(base), path.parent), (*children, path.resolve()))
-    merge_values(cfg, values, str(path))
+        yield from _layers(find_config(str(base), path.parent), (*children, path.resolve()))
+    yield path, values
 
 
 class _Loader(yaml.SafeLoader):

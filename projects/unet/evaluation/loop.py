@@ -11,6 +11,8 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from ..data import Dataset
+from ..data.fingerprints import History, is_among
+from ..data.problems import some
 from ..errors import UserError
 from ..inference import Segmenter
 from ..inference.transfer import download
@@ -49,7 +51,8 @@ def evaluate_dataset(
     predict = segmenter.labels if own else segmenter.probabilities
     findings = Findings(dataset.info)
 
-    indices = range(comm.get_rank(), len(dataset), comm.get_world_size())
+    unseen, left_out = _unseen(segmenter, dataset)
+    indices = unseen[comm.get_rank() :: comm.get_world_size()]
     hidden = None if comm.is_main_process() else True  # None: shown on a terminal only.
     progress = tqdm(indices, "Evaluating", unit="image", leave=False, disable=hidden)
     for index, (image, truth) in zip(progress, _read_ahead(dataset, indices), strict=True):
@@ -69,9 +72,18 @@ def evaluate_dataset(
     if report and (parts := comm.gather(findings)):
         for part in parts[1:]:
             parts[0].merge(part)
-        write_report(Path(report), dataset, parts[0], metrics_file, subject)
+        write_report(Path(report), dataset, parts[0], metrics_file, subject, left_out)
         logger.info("Wrote the report to %s", report)
     return results
+
+
+def _unseen(segmenter: Segmenter, dataset: Dataset) -> tuple[list[int], dict[str, str]]:
+    """The images to score, and why the others are not. Data may be opened without the model."""
+    seen = is_among(dataset.fingerprints, (segmenter.info.history or History()).trained)
+    files = [dataset.records[index]["file_name"] for index in np.flatnonzero(seen)]
+    if files:
+        logger.warning("%s: was trained on, and does not count toward the score", some(files))
+    return np.flatnonzero(~seen).tolist(), dataset.left_out | dict.fromkeys(files, "was trained on")
 
 
 def _check_same_reading(segmenter: Segmenter, dataset: Dataset) -> None:
@@ -88,7 +100,7 @@ def _check_same_reading(segmenter: Segmenter, dataset: Dataset) -> None:
             )
 
 
-def _read_ahead(dataset: Dataset, indices: range) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _read_ahead(dataset: Dataset, indices: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The samples in order, decoding those that the cache lacks while the network runs."""
     pending: deque[Future[tuple[np.ndarray, np.ndarray]]] = deque()
     threads = min(_READ_AHEAD, torch.get_num_threads())

@@ -28,6 +28,7 @@ def write_report(
     findings: Findings,
     metrics_file: Path | str | None = None,
     subject: str = "",
+    left_out: dict[str, str] | None = None,
 ) -> None:
     import jinja2
 
@@ -54,6 +55,7 @@ def write_report(
     page = templates.get_template("report.html").render(
         dataset=dataset,
         subject=subject,
+        left_out=left_out or {},
         files_listed=_FILES_LISTED,
         findings=findings,
         names=info.class_names,
