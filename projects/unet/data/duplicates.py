@@ -37,7 +37,10 @@ def similar_pairs(
                 np.concatenate([pairs, more]),
                 np.concatenate([similarity, likeness]),
             )
-            suspect = np.concatenate([suspect, likeness >= _RESAVED])
+            # Within one scan, being alike is enough to keep two images on one side.
+            scan_of = np.searchsorted(np.cumsum([len(s.samples) for s in scans]), more, "right")
+            across = scan_of[:, 0] != scan_of[:, 1]
+            suspect = np.concatenate([suspect, across & (likeness >= _RESAVED)])
         suspects = pairs[suspect]
         suspect[suspect] = map_on_all_cores(
             lambda at: _is_resaved(*(places[i] for i in suspects[at])), len(suspects), "Comparing"

@@ -46,15 +46,17 @@ def pixel_digest(pixels: np.ndarray, grid: np.ndarray) -> int:
     Sums along rows and columns see every pixel at the speed of memory, and a mirror or a turn only
     reorders them. They overflow, which flat patches can hide in, so the grid adds exact ones.
     """
-    if pixels.dtype.kind == "f":  # Sums of floats depend on their order.
-        pixels, grid = pixels.view(np.uint32), grid.view(np.uint32)
+    bits = np.dtype(f"u{pixels.itemsize}")  # Sums of floats would depend on their order.
     repeats = 3 if pixels.shape[2] == 1 else 1
     parts = []
-    for array, dtype in ((pixels, pixels.dtype), (grid, np.dtype(np.uint32))):
-        columns = np.add.reduce(array, 0, dtype)
-        rows = np.add.reduce(array.reshape(len(array), -1), 1, dtype)
-        sums = rows * repeats, np.einsum("wc->w", columns) * repeats
-        parts += sorted(min(line.tobytes(), line[::-1].tobytes()) for line in sums)
+    for array, dtype in [(pixels, bits)] * (max(pixels.shape[:2]) > _GRID) + [
+        (grid, np.dtype("u4"))
+    ]:
+        rows = array.view(bits).reshape(len(array), -1)
+        columns = np.einsum("hx->x", rows, dtype=dtype).reshape(-1, array.shape[2])
+        sums = np.einsum("hx->h", rows, dtype=dtype), np.einsum("wc->w", columns)
+        lines = [line * repeats for line in sums] if repeats > 1 else sums
+        parts += sorted([min(line.tobytes(), line[::-1].tobytes()) for line in lines])
     return digest(*parts, np.einsum("wc->c", columns).tobytes() * repeats)
 
 

@@ -24,6 +24,8 @@ class Levels(NamedTuple):
 
 def sample_grid(pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
     """H,W,C -> h,w,C evenly spread pixels; or n,1,C of the valid ones, where some are not."""
+    if valid is None and max(pixels.shape[:2]) <= GRID:
+        return pixels
     if valid is None:
         size = min(pixels.shape[1], GRID), min(pixels.shape[0], GRID)
         return cv2.resize(pixels, size, interpolation=cv2.INTER_NEAREST).reshape(*size[::-1], -1)

@@ -199,7 +199,7 @@ def _measure(index: int, sample: Sample, decoding: Decoding, writer: Writer) -> 
     pixels, valid = image.pixels, image.valid
     height, width, channels = pixels.shape
     opaque, is_deep = has_opaque_alpha(pixels, valid), pixels.dtype != np.uint8
-    shown = np.ascontiguousarray(pixels[..., : channels - opaque])
+    shown = np.ascontiguousarray(pixels[..., :-1]) if opaque else pixels
     samples, centred = sample_grid(pixels, valid), centred_grid(shown)
     moments = np.zeros((channels, 2))
     if samples.size:
@@ -221,8 +221,15 @@ def _measure(index: int, sample: Sample, decoding: Decoding, writer: Writer) -> 
         samples = centred = np.where(
             centred_grid(valid[..., None]), centred, moments[: channels - opaque, 0]
         )
-    thumbnails = _thumbnail(samples), _thumbnail(centred)
-    columns = *thumbnails, moments, raw.values, raw.colors, *raw.pixel_counts()
+    thumbnail = _thumbnail(samples)
+    columns = (
+        thumbnail,
+        thumbnail if centred is samples else _thumbnail(centred),
+        moments,
+        raw.values,
+        raw.colors,
+        *raw.pixel_counts(),
+    )
     # Bytes leave a worker process several times faster than small arrays.
     packed = [
         column.astype(dtype, copy=False).tobytes()
