@@ -47,11 +47,10 @@ def pixel_digest(pixels: np.ndarray, grid: np.ndarray) -> int:
     reorders them. They overflow, which flat patches can hide in, so the grid adds exact ones.
     """
     bits = np.dtype(f"u{pixels.itemsize}")  # Sums of floats would depend on their order.
+    exact = np.dtype("u8" if bits.itemsize > 2 else "u4")
     repeats = 3 if pixels.shape[2] == 1 else 1
     parts = []
-    for array, dtype in [(pixels, bits)] * (max(pixels.shape[:2]) > _GRID) + [
-        (grid, np.dtype("u4"))
-    ]:
+    for array, dtype in [(pixels, bits)] * (max(pixels.shape[:2]) > _GRID) + [(grid, exact)]:
         rows = array.view(bits).reshape(len(array), -1)
         columns = np.einsum("hx->x", rows, dtype=dtype).reshape(-1, array.shape[2])
         sums = np.einsum("hx->h", rows, dtype=dtype), np.einsum("wc->w", columns)
