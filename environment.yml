@@ -11,6 +11,7 @@ dependencies:
   - py-opencv * headless*
   - numpy
   - numba
+  - scipy
   - pillow
   - tifffile
   - imagecodecs
@@ -32,7 +33,6 @@ dependencies:
   - pytest
   - pytest-xdist
   - scikit-learn
-  - scipy
   - ruff
   - mypy
   - pip:

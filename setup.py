@@ -36,6 +36,7 @@ setup(
         "psutil",
         "pycocotools",
         "pyyaml",
+        "scipy",
         "tensorboard",
         "tifffile",
         "timm",

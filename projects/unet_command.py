@@ -1,36 +1,32 @@
-"""The `unet` command. It lives outside the package so that --help need not import PyTorch."""
+"""The `unet` command. Its arguments are parsed before PyTorch is imported, so --help is quick."""
 
 import argparse
 import importlib
 import math
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+from unet.errors import UserError, plain_messages, printable
 
 _DATASET_HELP = "a folder or description file, with an optional :split"
 _WEIGHTS_HELP = "a checkpoint, such as output/model_final.pth"
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, run: Callable[..., int | None] | None = None) -> int:
+    """Give the parsed arguments to `run` or to their command, and turn errors into a status."""
     args = parse_arguments(argv)
     try:
-        return _run(args)
+        from unet.devices import limit_threads
+        from unet.hardware import keep_freed_memory
+
+        limit_threads()
+        keep_freed_memory()
+        with plain_messages(args.command):
+            return (run or importlib.import_module(f"unet.cli.{args.command}").run)(args) or 0
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
-
-
-def _run(args: argparse.Namespace) -> int:
-    from unet.cli.terminal import plain_messages
-    from unet.engine.logs import printable
-    from unet.errors import UserError
-    from unet.hardware import limit_threads
-
-    limit_threads()
-    command = importlib.import_module(f"unet.cli.{args.command}")
-    try:
-        with plain_messages(args.command):
-            return command.run(args)
     except (UserError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 1

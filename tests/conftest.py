@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from engine_helpers import Runs
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,3 +26,8 @@ def own_environment(tmp_path_factory):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture
+def runs(tmp_path):
+    return Runs(tmp_path)

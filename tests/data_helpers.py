@@ -5,7 +5,9 @@ import json
 import numpy as np
 from PIL import Image
 
-from unet.data import Inspection
+from unet.data.check import check_data
+from unet.data.store.cache import Cache
+from unet.data.store.split import Wanted
 
 HEIGHT, WIDTH = 24, 32
 COLORS = np.array([[0, 0, 0], [0, 128, 0], [128, 0, 0]], np.uint8)
@@ -75,6 +77,5 @@ def names_of(dataset):
 
 def inspect(root, **options):
     """The data, and its errors and warnings as text."""
-    inspection = Inspection(**options)
-    data = inspection.run([str(root)], [])
-    return data, "\n".join(inspection.problems.errors), "\n".join(inspection.problems.warnings)
+    data, problems = check_data([str(root)], [], Wanted(**options), Cache())
+    return data, "\n".join(problems.errors), "\n".join(problems.warnings)

@@ -4,11 +4,11 @@ import signal
 
 import numpy as np
 import pytest
+import torch
 from detectron2.engine import HookBase
 from PIL import Image, ImageOps
 
 import unet_command
-from unet.checkpoint import read_checkpoint
 from unet.engine import UnetTrainer, load_config
 
 TINY = {
@@ -77,7 +77,7 @@ class Runs:
         return self.root / name / "model_final.pth"
 
     def checkpoint(self, name="out", file="model_final.pth"):
-        return read_checkpoint(self.root / name / file)
+        return torch.load(self.root / name / file, weights_only=True)
 
     def log(self, name="out"):
         return (self.root / name / "log.txt").read_text()

@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from detectron2.modeling import build_model
 
-from unet.checkpoint import apply_overrides, default_config, to_plain, write_checkpoint
-from unet.data import DataInfo, ImageSpec
+from unet.checkpoint import write_checkpoint
+from unet.config.values import apply_overrides, default_config, to_plain
+from unet.io.images import ImageSpec
+from unet.metadata.info import DataInfo
 
 NAMES = ["background", "scratch", "stain"]
 COLORS = [(0, 0, 0), (255, 0, 0), (0, 64, 255)]

@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from unet.augment import BatchAugment, Draws, as_batch
-from unet.data import DataInfo, ImageSpec, open_data
+from unet.augment.draws import Draws
+from unet.augment.pipeline import BatchAugment, as_batch
+from unet.data import open_data
+from unet.io.images import ImageSpec
 from unet.loading import TrainLoader, UnetDatasetMapper
 from unet.loading.windows import Cutter
+from unet.metadata.info import DataInfo
 
 IGNORE = 255
 BLOCK = 8

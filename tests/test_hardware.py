@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from unet import hardware
+from unet.devices import limit_threads
 
 GIB = 2**30
 
@@ -65,5 +66,5 @@ def test_threads_keep_to_the_quota(machine, monkeypatch, before, processes, afte
     monkeypatch.setattr(torch, "set_num_threads", lambda count: counts.update(torch=count))
     monkeypatch.setattr(cv2, "getNumThreads", lambda: counts["cv2"])
     monkeypatch.setattr(cv2, "setNumThreads", lambda count: counts.update(cv2=count))
-    hardware.limit_threads(processes)
+    limit_threads(processes)
     assert counts == {"torch": after, "cv2": after}

@@ -7,7 +7,6 @@ from detectron2.engine import DefaultPredictor
 from engine_helpers import write_blocks
 
 from unet import Predictor, UnetTrainer, load_config
-from unet.checkpoint import read_checkpoint
 from unet.shipped import shipped_folder
 
 CONFIGS = shipped_folder("configs")
@@ -33,7 +32,7 @@ def test_trains_saves_and_predicts(name, tmp_path, device):
     before = {key: value.detach().cpu().clone() for key, value in trainer.model.named_parameters()}
     assert 0 <= trainer.train()["sem_seg"]["mIoU"] <= 100
     final = tmp_path / "out/model_final.pth"
-    saved = read_checkpoint(final)["model"]
+    saved = torch.load(final)["model"]
     assert np.mean([not torch.equal(saved[key], value) for key, value in before.items()]) > 0.7
 
     image = np.random.default_rng(0).integers(256, size=(45, 67, 3), dtype=np.uint8)

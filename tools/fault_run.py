@@ -22,7 +22,7 @@ import torch
 from surface_data import write_dataset
 
 import unet_command
-from unet.checkpoint import flatten, read_checkpoint
+from unet.config.values import flatten
 
 _STEPS_PER_KILL, _SAVE_PERIOD = 20, 4
 _MOMENTS = ("saving", "training", "starting", "saving", "training")
@@ -105,7 +105,7 @@ def _interrupt(
 
 def differences(first: Path, second: Path) -> list[str]:
     """The names of the tensors (weights, average, optimizer) that differ in two checkpoints."""
-    a, b = flatten(read_checkpoint(first)), flatten(read_checkpoint(second))
+    a, b = flatten(torch.load(first)), flatten(torch.load(second))
     tensors = [name for name, value in (a | b).items() if torch.is_tensor(value)]
     return [n for n in tensors if n not in a or n not in b or not torch.equal(a[n], b[n])]
 

@@ -1,16 +1,19 @@
-from .config import add_unet_config
-from .engine import UnetTrainer, load_config
-from .inference import Predictor
-from .loading import UnetDatasetMapper
-from .modeling import UnetBackbone, UnetSemSegHead, build_unet_backbone
+"""UNet semantic segmentation for Detectron2. Each name loads PyTorch only if it needs it."""
 
-__all__ = [
-    "Predictor",
-    "UnetBackbone",
-    "UnetDatasetMapper",
-    "UnetSemSegHead",
-    "UnetTrainer",
-    "add_unet_config",
-    "build_unet_backbone",
-    "load_config",
-]
+from .exports import on_first_use
+
+_MODULES = {
+    "add_unet_config": ".config",
+    "load_config": ".config",
+    "UnetBackbone": ".modeling",
+    "build_unet_backbone": ".modeling",
+    "UnetSemSegHead": ".modeling",
+    "UnetDatasetMapper": ".loading",
+    "UnetTrainer": ".engine",
+    "Options": ".config.options",
+    "setup": ".api",
+    "train": ".api",
+    "Predictor": ".inference",
+    "keep_freed_memory": ".hardware",
+}
+__all__, __getattr__ = list(_MODULES), on_first_use(__name__, _MODULES)

@@ -1,16 +1,13 @@
-"""What this machine has, and the settings that follow from it."""
+"""The host's cores and memory, and its allocator. No PyTorch."""
 
 import ctypes
 import functools
 import math
 import os
 import platform
-import shutil
 from pathlib import Path
 
-import cv2
 import psutil
-import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -66,40 +63,12 @@ def _read(path: Path) -> str:
         return ""
 
 
-def limit_threads(processes: int = 1) -> None:
-    """Keep PyTorch and OpenCV to one process's share of the cores. Lower settings stand."""
-    share = max(min(torch.get_num_threads(), core_count()) // processes, 1)
-    if share < torch.get_num_threads():
-        torch.set_num_threads(share)
-    share = max(core_count() // processes, 1)
-    if share < cv2.getNumThreads():
-        cv2.setNumThreads(share)
-
-
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
-def unused_gpu_notice() -> str | None:
-    """A warning when the machine has an NVIDIA driver that this PyTorch build cannot use."""
-    if torch.version.cuda is None and shutil.which("nvidia-smi"):
-        return "This machine has an NVIDIA driver, but PyTorch is a CPU build: install a CUDA one."
-    return None
-
-
-def fast_dtype(device: torch.device) -> torch.dtype:
-    """The fastest training precision that the device computes natively."""
-    if device.type == "cuda":
-        major, _ = torch.cuda.get_device_capability(device)
-        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        return torch.bfloat16
-    return torch.float32
-
-
 @functools.cache
 def keep_freed_memory() -> None:
-    """Stop glibc from unmapping large blocks, whose pages every step would fault in again."""
+    """Stop glibc from unmapping large blocks, whose pages every step would fault in again.
+
+    It holds for the whole process, so only the commands and training call it by themselves.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

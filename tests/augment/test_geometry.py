@@ -12,8 +12,9 @@ from loading_helpers import (
 )
 from torch.nn import functional as F
 
-from unet.augment import Recipe, plan_layout
-from unet.inference import Framing
+from unet.augment import Recipe
+from unet.augment.layout import plan_layout
+from unet.inference.runtimes.pytorch.framing import Framing
 
 NEIGHBOURS = np.argwhere(np.ones((3, 3))) - 1
 

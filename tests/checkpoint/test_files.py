@@ -1,28 +1,32 @@
 import os
 import pickle
 import resource
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import FrozenBatchNorm2d
+from inference_helpers import make_info
 from torch import nn
 
-from unet.checkpoint import (
-    FORMAT_VERSION,
-    RunFolder,
-    load_all_weights,
-    load_matching_weights,
-    load_trained,
-    read_checkpoint,
-    write_checkpoint,
-)
+from unet.checkpoint import RunFolder, load_trained, read_checkpoint, write_checkpoint
+from unet.checkpoint.files import FORMAT_VERSION, Checkpoint
+from unet.checkpoint.weights import load_all_weights, load_matching_weights
 from unet.errors import UserError
 
 
 def save(path, steps=1, size=1000, **extra):
-    write_checkpoint(path, {"model": {"w": torch.full([size], steps)}, "steps": steps, **extra})
+    write_checkpoint(
+        path,
+        {
+            "model": {"w": torch.full([size], steps)},
+            "steps": steps,
+            "data": make_info().to_dict(),
+            **extra,
+        },
+    )
 
 
 class MakesFolder:
@@ -56,7 +60,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
             save(tmp_path / "a.pth", steps=2, size=100_000)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert read_checkpoint(tmp_path / "a.pth")["steps"] == 1
+    assert read_checkpoint(tmp_path / "a.pth").steps == 1
     assert os.listdir(tmp_path) == ["a.pth"]
 
 
@@ -82,7 +86,7 @@ def test_a_later_format_is_refused_and_not_skipped(tmp_path):
 
 def test_bare_weights_are_read_but_cannot_predict(tmp_path):
     torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "a.pth")
-    assert set(read_checkpoint(tmp_path / "a.pth")["model"]) == {"weight", "bias"}
+    assert set(read_checkpoint(tmp_path / "a.pth").weights) == {"weight", "bias"}
     with pytest.raises(UserError, match="weights alone"):
         load_trained(tmp_path / "a.pth")
 
@@ -98,7 +102,7 @@ def test_the_newest_whole_file_is_found(tmp_path, damage):
     for steps in (9, 10, 11):
         save(folder.periodic(steps), steps)
     folder.periodic(11).write_bytes(damage(folder.periodic(11).read_bytes()))
-    assert folder.newest()[0] == folder.periodic(10)
+    assert folder.newest().path == folder.periodic(10)
 
 
 def test_a_folder_of_damaged_files_is_not_taken_for_an_empty_one(tmp_path):
@@ -119,7 +123,7 @@ def test_pruning_keeps_the_last_few_and_other_files(tmp_path):
 
 def test_frozen_batch_norm_gets_exactly_the_saved_statistics():
     frozen = FrozenBatchNorm2d(2)
-    load_all_weights(frozen, dict(nn.BatchNorm2d(2).state_dict()), "a.pth")
+    load_all_weights(frozen, Checkpoint(Path("a.pth"), dict(nn.BatchNorm2d(2).state_dict())))
     assert torch.equal(frozen.running_var, torch.ones(2))
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 import yaml
 from engine_helpers import add_mirrored, write_striped
 from PIL import Image
 from sklearn.metrics import jaccard_score
 
 from unet import Predictor, load_config
-from unet.checkpoint import read_checkpoint
 from unet_command import main
 
 RELEASED = Path(__file__).parent / "format_1"
@@ -64,7 +64,7 @@ def test_it_scores_its_own_split_less_the_mirrored_copies_of_training_images(has
 def test_it_resumes_on_its_own_split_and_becomes_format_2(config):
     assert main(["train", "--resume", *config, "OUTPUT_DIR", "output"]) == 0
     assert sides("output")[1] == HELD_OUT - {"5.png"}
-    final = read_checkpoint("output/model_final.pth")
+    final = torch.load("output/model_final.pth")
     assert (final["format_version"], final["steps"]) == (2, 40)
     assert final["data"]["label_values"] == [1, 2, 3]
 

@@ -11,7 +11,8 @@ from inference_helpers import NAMES, TIMM, make_image, make_info, make_trained, 
 from PIL import Image
 
 from unet.errors import UserError
-from unet.inference import Predictor, Segmenter, export
+from unet.inference import Predictor, Segmenter
+from unet.inference.runtimes.onnx import export
 from unet_command import main
 
 SHAPES = [(1, 37, 53), (3, 64, 32), (1, 1, 1), (2, 2, 301)]

@@ -5,7 +5,8 @@ import pytest
 from inference_helpers import COLORS, count_regions, make_image, make_info, read_table, save_trained
 from PIL import Image
 
-from unet.inference import Predictor, Segmenter, files, overlay
+from unet.inference import Predictor, Segmenter, files
+from unet.inference.outputs.drawing import overlay
 from unet_command import main
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from unet.engine import logs
+from unet.engine.run import logs
 from unet.errors import UserError
 from unet_command import main
 

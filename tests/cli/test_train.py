@@ -123,7 +123,7 @@ def test_help_and_mistyped_commands_import_nothing_heavy():
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == status
         assert "usage: unet" in done.stdout + done.stderr
-        assert not {"torch", "numpy", "unet.errors"} & set(done.stderr.split())
+        assert not {"torch", "numpy"} & set(done.stderr.split())
 
 
 def test_flags_may_follow_overrides():
@@ -199,18 +199,18 @@ def test_new_data_is_scored_with_or_without_the_training_data(runs, capsys):
 def test_a_plan_is_made_once_and_overrides_win(runs, monkeypatch):
     calls = []
 
-    def plan_config(cfg, minutes, processes, opts):
+    def plan_config(cfg, data, minutes, processes, opts):
         calls.append((*cfg.DATASETS.TRAIN, minutes))
         values = TINY | {"SOLVER.MAX_ITER": 4 + len(calls)}
         return Plan("", [Choice(key, value, "") for key, value in values.items()], end=0)
 
-    monkeypatch.setattr("unet.cli.run_plan.plan_config", plan_config)
+    monkeypatch.setattr("unet.planning.plan_file.plan_config", plan_config)
     words = ["--data", "data", "--minutes", "2", "--resume", "OUTPUT_DIR", "out", "SEED", 9]
     assert train(*words) == 0
     assert (runs.checkpoint()["steps"], runs.checkpoint()["config"]["SEED"]) == (5, 9)
     assert train(*words) == 0
     assert train("--data", "data", "OUTPUT_DIR", "out") == 1
-    assert calls == [("data", 2.0)]
+    assert calls == [("data:train", 2.0)]
 
 
 def test_edited_configs_in_the_runs_folder_are_kept_and_obeyed(runs):

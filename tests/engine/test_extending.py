@@ -11,7 +11,6 @@ from engine_helpers import At, write_blocks
 from fault_run import differences
 from PIL import Image
 
-from unet.checkpoint import read_checkpoint
 from unet.engine import UnetTrainer
 from unet.errors import UserError
 from unet.loading import UnetDatasetMapper
@@ -49,7 +48,7 @@ def test_the_documented_examples_run(tmp_path, monkeypatch):
     for run in ("plain", "rotating", "stock", "catalog", "lazy"):
         rows = Path("output", run, "metrics.json").read_text().splitlines()
         assert json.loads(rows[-2])["total_loss"] < json.loads(rows[0])["total_loss"], run
-    saved = read_checkpoint("output/catalog/model_final.pth")
+    saved = torch.load("output/catalog/model_final.pth")
     assert saved["data"]["class_names"] == ["background", "scratch", "dent"]
 
 

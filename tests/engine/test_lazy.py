@@ -1,6 +1,7 @@
 import json
 import re
 
+import onnxruntime
 import pytest
 import torch
 from detectron2.engine import DefaultPredictor
@@ -50,7 +51,6 @@ def test_twins_give_identical_weights_and_predict_alike(runs, yaml, twin):
 
 
 def test_its_checkpoint_exports(runs):
-    onnxruntime = pytest.importorskip("onnxruntime")
     assert lazy_command(runs, "train.max_iter=1", "model.backbone.channels=[4,4]") == 0
     onnx_file = runs.root / "lazy.onnx"
     assert unet_command.main(["export", str(runs.final("lazy")), "--output", str(onnx_file)]) == 0

@@ -8,7 +8,7 @@ from engine_helpers import At, write_blocks, write_striped
 from PIL import Image
 
 from unet import Predictor, UnetDatasetMapper, UnetTrainer, load_config
-from unet.checkpoint import load_trained, read_checkpoint
+from unet.checkpoint import load_trained
 from unet.data import open_data
 from unet.errors import UserError
 from unet.evaluation import evaluate_dataset
@@ -56,13 +56,13 @@ def test_an_overridden_test_still_leaves_a_report(runs):
 def test_resuming_on_more_images_keeps_the_sides_and_scores_the_best_anew(runs):
     runs.data = write_striped(runs.root / "grown", range(10))
     before = runs.train()
-    best = read_checkpoint(before.folder.best) | {"score": 101.0}
+    best = torch.load(before.folder.best) | {"score": 101.0}
     torch.save(best, before.folder.best)
     write_striped(runs.data, range(10, 40))
     after = runs.train(SOLVER__MAX_ITER=30)
     for old, new in ((before.data.train, after.data.train), (*before.data.test, *after.data.test)):
         assert {r["image_id"] for r in old.records} < {r["image_id"] for r in new.records}
-    assert read_checkpoint(after.folder.best)["steps"] == 30
+    assert torch.load(after.folder.best)["steps"] == 30
 
 
 def test_a_stock_backbone_gets_the_measured_normalisation(runs):

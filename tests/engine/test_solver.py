@@ -5,7 +5,7 @@ from detectron2.modeling import build_model
 from torch import nn
 
 from unet.engine import build_lr_scheduler, build_optimizer, load_config
-from unet.engine.state import advance
+from unet.engine.run.state import advance
 from unet.errors import UserError
 
 
@@ -69,7 +69,6 @@ def test_sgd_steps_as_detectron2s_does():
 
 
 def test_a_pretrained_encoder_gets_its_own_rate():
-    pytest.importorskip("timm")
     cfg = solver_config(OPTIMIZER="AdamW", BASE_LR=1, ENCODER_LR_FACTOR=0.25)
     cfg.MODEL.BACKBONE.ENCODER, cfg.MODEL.BACKBONE.UNET_CHANNELS = "resnet18", [8, 8, 8]
     cfg.MODEL.SEM_SEG_HEAD.NUM_CLASSES = 2

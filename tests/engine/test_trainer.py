@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from unet import add_unet_config
 from unet.checkpoint import load_trained
 from unet.engine import UnetTrainer, hooks
-from unet.engine.step import TrainStep
+from unet.engine.step.step import TrainStep
 from unet.errors import UserError
 
 
@@ -208,6 +208,22 @@ def test_scaling_to_more_workers_keeps_the_automatic_settings(runs):
 
 
 def test_a_gpu_that_pytorch_cannot_use_is_reported(runs, monkeypatch):
-    monkeypatch.setattr("unet.engine.config_file.unused_gpu_notice", lambda: "A GPU lies idle.")
+    monkeypatch.setattr("unet.engine.run.config_file.unused_gpu_notice", lambda: "A GPU lies idle.")
     runs.train()
     assert "Warning: A GPU lies idle." in runs.log()
+
+
+def test_one_override_changes_how_a_batch_becomes_losses(runs):
+    class Doubled(UnetTrainer):
+        @staticmethod
+        def compute_losses(model, images, targets):
+            losses, logits = UnetTrainer.compute_losses(model, images, targets)
+            return losses | {"loss_again": losses["loss_sem_seg"]}, logits
+
+    settings = {"SOLVER__WEIGHT_DECAY": 0, "SOLVER__MAX_ITER": 3}
+    own = runs.train("own", kind=Doubled, **settings)
+    weighted = runs.train(MODEL__SEM_SEG_HEAD__LOSS_WEIGHT=2, **settings)
+    torch.testing.assert_close(own.model.state_dict(), weighted.model.state_dict())
+    assert own.step.path.padded_widths and {"loss_again", "train_mIoU"} <= set(
+        runs.metrics("own")[0]
+    )

@@ -17,10 +17,13 @@ from inference_helpers import (
 )
 from PIL import Image
 
-from unet.data.images import read_raster
-from unet.data.label_reading import VOID, LabelReading
 from unet.errors import UserError
-from unet.inference import Predictor, files, predict_files, segmenter, tiff, to_display
+from unet.inference import Predictor, files, predict_files
+from unet.inference.outputs.drawing import to_display
+from unet.inference.runtimes.pytorch import segmenter
+from unet.io import tiff_stream as tiff
+from unet.io.images import read_raster
+from unet.metadata.labels import VOID, LabelReading
 
 
 @pytest.fixture(params=["whole", "streamed"])

@@ -7,17 +7,11 @@ import tifffile
 from inference_helpers import COLORS, TIMM, count_regions, make_image, make_info, save_trained
 from PIL import Image
 
-from unet.data import read_image
-from unet.inference import (
-    Predictor,
-    files,
-    predict_files,
-    segmenter,
-    streaming,
-    tiff,
-    tiled_network,
-)
-from unet.inference.tiff import TiffSource
+from unet.inference import Predictor, files, predict_files, streaming
+from unet.inference.runtimes.pytorch import segmenter, tiled_network
+from unet.io import tiff_stream as tiff
+from unet.io.images import read_image
+from unet.io.tiff_stream import TiffSource
 
 GEO = {
     33550: ("d", (0.5, 0.5, 0.0)),
@@ -55,8 +49,6 @@ def small_images_stream(monkeypatch):
     ],
 )
 def test_blocks_are_what_the_image_reader_gives(dtype, options, tmp_path):
-    if options.get("compression") == "jpeg":
-        pytest.importorskip("imagecodecs")
     image = make_image(150, 131, 3, dtype)
     stored = np.moveaxis(image, 2, 0) if "planarconfig" in options else image
     source = TiffSource(write_tiff(tmp_path / "a.tif", stored, **options))

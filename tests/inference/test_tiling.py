@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from unet.inference import BlendingTiler, ExactTiler, join_bands
+from unet.inference import BlendingTiler, ExactTiler
+from unet.inference.tiling import join_bands
 
 
 def spy(calls):

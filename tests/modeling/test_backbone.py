@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from unet import UnetBackbone
 from unet.errors import UserError
-from unet.modeling import dense_logits, encoder_parameters, initialize_from_data
-from unet.modeling.encoder import TimmEncoder
+from unet.modeling.encoders.timm_encoder import TimmEncoder
+from unet.modeling.segmentor import dense_logits, encoder_parameters, initialize_from_data
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import torch
 from sklearn import metrics
 from torch.nn import functional as F
 
-from unet.modeling import SegmentationLoss, confusion_matrix, mean_iou
+from unet.modeling import SegmentationLoss
+from unet.modeling.confusion import confusion_matrix, mean_iou
 
 WEIGHTS = [0.5, 2.0, 1.0, 3.0]
 ALL = SegmentationLoss(1.0, 0.5, 2.0, 0.5, WEIGHTS)

@@ -2,7 +2,7 @@ import pytest
 from engine_helpers import write_blocks
 
 from unet.errors import UserError
-from unet.modeling.encoder import TimmEncoder
+from unet.modeling.encoders.timm_encoder import TimmEncoder
 from unet.planning import planner
 
 
@@ -25,5 +25,5 @@ def launched(offline, monkeypatch):
     runs = []
     monkeypatch.setattr(planner, "evaluation_seconds", lambda *args: (0.0, 0.0))
     monkeypatch.setattr(planner, "fitting_pixels", lambda *args: float("inf"))
-    monkeypatch.setattr("unet.cli.train.launch", lambda *_, args, device: runs.append(args[1:]))
+    monkeypatch.setattr("unet.api.Job.run", lambda job: runs.append((job.cfg, job.deadline)))
     return runs

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from engine_helpers import write_blocks
 from PIL import Image
 
 import unet_command
 from unet import UnetTrainer, load_config
-from unet.checkpoint import read_checkpoint
 from unet.data import open_data
-from unet.planning import Plan, planner, rules
-from unet.planning.plan import Choice
+from unet.planning import planner, rules
+from unet.planning.plan import Choice, Plan
 from unet.planning.statistics import DataStatistics, measure
 
 FRAMES = DataStatistics(200, 2048, 1e9, True, "dent", 0.2, "dent", thickness=64)
@@ -98,7 +98,7 @@ def test_the_users_network_is_kept_also_for_fine_tuning(offline):
     assert unet_command.main([*words, "MODEL.BACKBONE.UNET_CHANNELS", "[4, 4]"]) == 0
     tune = ["MODEL.WEIGHTS", "output/model_final.pth", "OUTPUT_DIR", "tuned"]
     assert unet_command.main([*words, *tune]) == 0
-    model = read_checkpoint("tuned/model_final.pth")["config"]["MODEL"]
+    model = torch.load("tuned/model_final.pth")["config"]["MODEL"]
     assert model["BACKBONE"]["UNET_CHANNELS"] == [4, 4]
     assert model["SEM_SEG_HEAD"]["IN_FEATURES"] == ["p0"]
 
@@ -109,7 +109,7 @@ def test_minutes_change_only_the_length_of_a_users_config(tmp_path, monkeypatch)
     Path("mine.yaml").write_text("MODEL: {BACKBONE: {UNET_CHANNELS: [4]}}")
     words = ["train", "--config-file", "mine.yaml", "--data", "data", "--minutes", "0.001"]
     assert unet_command.main(words) == 0
-    saved = read_checkpoint("output/model_final.pth")
+    saved = torch.load("output/model_final.pth")
     assert (saved["steps"], saved["config"]["SOLVER"]["OPTIMIZER"]) == (20, "SGD")
 
 
@@ -125,11 +125,11 @@ def test_a_run_at_another_pace_than_planned_still_ends_on_time(offline, monkeypa
     words = ["train", "--config-file", "mine.yaml", "--data", "data:all", "--minutes", "1"]
     words += ["SOLVER.IMS_PER_BATCH", "2"]
     assert unet_command.main(words) == 0
-    saved = read_checkpoint("output/model_final.pth")
+    saved = torch.load("output/model_final.pth")
     assert saved["steps"] == saved["config"]["SOLVER"]["MAX_ITER"] == steps
     for name in ("plan", "config"):
         assert steps == load_config(f"output/{name}.yaml").SOLVER.MAX_ITER
     last = json.loads(Path("output/metrics.json").read_text().splitlines()[-1])
     assert last["lr"] == pytest.approx(0.01 * (1 + math.cos(math.pi * (steps - 1) / steps)) / 2)
     assert unet_command.main([*words, "--resume"]) == 0
-    assert read_checkpoint("output/model_final.pth")["steps"] == steps
+    assert torch.load("output/model_final.pth")["steps"] == steps

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from inference_helpers import save_trained
 from PIL import Image
 
 from unet import load_config
-from unet.checkpoint import to_plain
 from unet.data import prepare_data
 from unet.planning import memory, planner, timing
 from unet_command import main
@@ -59,7 +59,8 @@ def test_the_users_scale_stands_and_the_crop_suits_it(plan, opts, expected, crop
 )
 def test_fine_tuning_keeps_the_checkpoints_scale_and_its_url(plan, monkeypatch, opts):
     url, saved = "detectron2://folder/model.pth", load_config(opts=opts)
-    monkeypatch.setattr(planner, "read_checkpoint", {url: {"config": to_plain(saved)}}.get)
+    file = str(save_trained(Path("saved.pth"), opts))
+    monkeypatch.setattr("unet.checkpoint.files.PathManager.get_local_path", {url: file}.get)
     cfg = plan("MODEL.WEIGHTS", url)
     assert (scale(cfg), cfg.MODEL.WEIGHTS) == (scale(saved), url)
 
@@ -121,7 +122,7 @@ def test_the_timed_model_sees_scaled_pixels_and_is_freed(tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "build_step", watch)
     gc.disable()
     try:
-        timing.step_seconds(cfg, prepare_data(cfg).info, window=0)
+        timing.step_seconds(cfg, prepare_data(cfg), window=0)
         assert [step() for step in steps] == [None]
     finally:
         gc.enable()

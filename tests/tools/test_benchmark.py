@@ -1,4 +1,5 @@
 import re
+from importlib.util import find_spec
 
 import benchmark
 import pytest
@@ -31,8 +32,8 @@ def test_the_suites_print_a_time_for_each_contender(monkeypatch, capsys):
     assert ["×" in row for row in rows] == [True, True, True, True, False]
 
 
+@pytest.mark.skipif(not find_spec("monai"), reason="an optional peer")
 def test_the_monai_network_is_the_products():
-    pytest.importorskip("monai")
     from benchmarks.peer_networks import monai_unet
     from detectron2.modeling import build_model
 

@@ -27,8 +27,9 @@ from torch.nn import functional as F
 from unet import load_config
 from unet.data import Data, open_data
 from unet.hardware import keep_freed_memory
-from unet.modeling import confusion_matrix, dense_logits, mean_iou
 from unet.modeling.backbone import pad_to_multiple
+from unet.modeling.confusion import confusion_matrix, mean_iou
+from unet.modeling.segmentor import dense_logits
 
 from .race import DEVICE, Options, autocast
 from .table import print_header, print_row

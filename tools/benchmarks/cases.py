@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from surface_data import make_surface
 
 from unet import UnetTrainer, load_config
-from unet.data.parallel import map_on_all_cores
+from unet.data.store.parallel import map_on_all_cores
 
 from .race import isolated
 

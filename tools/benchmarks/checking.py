@@ -9,8 +9,8 @@ from pathlib import Path
 import cv2
 
 from unet.data import open_data
-from unet.data.cache import Cache, wait_for_writes
-from unet.data.parallel import map_on_all_cores
+from unet.data.store.cache import Cache, wait_for_writes
+from unet.data.store.parallel import map_on_all_cores
 
 from .cases import FRAMES, GREY, MANY_CLASSES, TILES, Images, pairs
 from .files import command

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from unet import Predictor
 from unet.checkpoint import load_trained
+from unet.hardware import keep_freed_memory
 from unet.inference import export_onnx
-from unet.modeling import dense_logits
+from unet.modeling.segmentor import dense_logits
 
 from .race import DEVICE, ON_GPU, autocast, isolated
 
@@ -23,6 +24,7 @@ class _Plain(nn.Module):
 
     def __init__(self, weights: Path, device: torch.device = DEVICE) -> None:
         super().__init__()
+        keep_freed_memory()  # As a service is told to
         self.model, self.info, _ = load_trained(weights, device=device)
 
     def forward(self, pixels: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 import psutil
 import torch
 
-from unet.hardware import best_device, fast_dtype
+from unet.devices import best_device, fast_dtype
 
 T = TypeVar("T")
 DEVICE = torch.device(best_device())

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..metadata.sizes import fitted, scale_sizes
 from .recipe import Recipe
-from .sizes import fit_into, fit_shorter_side, scale_sizes
 
 # Bilinear sampling reads this far beyond the pixels under the crop.
 SAMPLING_MARGIN = 1
@@ -41,11 +41,11 @@ def resize(
     recipe: Recipe, sizes: np.ndarray, shorter: np.ndarray | int, zooms: np.ndarray | float = 1.0
 ) -> np.ndarray:
     """N,2 sizes at the training scale, before any jitter. A size in pixels overrules the zooms."""
-    if recipe.letterbox:
-        return fit_into(sizes, recipe.letterbox)
-    if not any(recipe.min_size):
+    if not recipe.letterbox and not any(recipe.min_size):
         return scale_sizes(sizes, np.reshape(zooms, (-1, 1)))
-    return fit_shorter_side(sizes, shorter, recipe.max_size)
+    box = recipe.letterbox or (shorter, recipe.max_size)
+    fit = np.stack(fitted(sizes[:, 0], sizes[:, 1], box, not recipe.letterbox), 1).astype(np.int64)
+    return np.where(np.reshape(box[0], (-1, 1)) > 0, fit, sizes)  # A shorter side of 0: as it is
 
 
 def _canvas(recipe: Recipe, resized: np.ndarray, zoomed: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 
-from ..data import DataInfo
+from ..metadata.info import DataInfo
 from .colour import Blur, Brightness, Contrast, Gamma, HueSaturation, Noise
 from .draws import Draws
 from .layout import Layout

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..metadata.sizes import scale_sizes
 from .draws import Draws, between, log_between, whole_between
 from .layout import SAMPLING_MARGIN, Layout, resize
 from .recipe import Recipe
-from .sizes import scale_sizes
 
 # An anchor falls anywhere in its crop but this share at each edge.
 _ANCHOR_INSET = 0.1

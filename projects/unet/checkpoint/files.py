@@ -6,47 +6,49 @@ import pickle
 import struct
 import zipfile
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.utils.file_io import PathManager
+from torch import Tensor
 
-from ..data.fingerprints import FINGERPRINT, History
 from ..errors import UserError
+from ..io.files import write_atomically
+from ..metadata.fingerprints import FINGERPRINT, History
+from ..metadata.info import DataInfo
 
 FORMAT_VERSION = 2
 
 _PICKLE_START = b"\x80\x02\x8a\x0a"
 
-Checkpoint = dict[str, Any]
+
+@dataclass
+class Checkpoint:
+    """A file of this project's, in today's format; or weights from elsewhere, with nothing else."""
+
+    path: Path
+    weights: dict[str, Tensor]
+    info: DataInfo | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    run_id: str = ""
+    steps: int = 0
+    training: dict[str, Any] = field(default_factory=dict)
+    score: float | None = None  # The mIoU that it was picked for
+
+    @property
+    def history(self) -> History | None:
+        """None for format 1."""
+        return self.info.history if self.info else History()
 
 
 class DamagedCheckpoint(UserError):
     """The file is cut short or corrupt, so an older one may stand in for it."""
 
 
-def write_atomically(path: Path, content: bytes | memoryview) -> None:
-    """Write, sync, rename: after a kill or a full disk, `path` is the old file or the new one."""
-    partial = path.with_name(f".{path.name[:50]}.partial")  # Within the limit of a name
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
-
-
-def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
     # Through memory, since torch.save hides the cause of a failed write.
     buffer = io.BytesIO()
     torch.save(_loadable({"format_version": FORMAT_VERSION, **checkpoint}, "checkpoint"), buffer)
@@ -54,7 +56,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: str | Path, *, peek: bool = False) -> Checkpoint:
-    """Read one of our checkpoints, or any PyTorch weights, which come back under "model".
+    """Read one of our checkpoints, or any PyTorch weights.
 
     `peek` maps the file and skips its checksums, for a quick look at the small entries.
     """
@@ -94,16 +96,28 @@ def read_checkpoint(path: str | Path, *, peek: bool = False) -> Checkpoint:
             f"{path} has checkpoint format {checkpoint['format_version']}, and this version of "
             f"detectron2-unet reads up to {FORMAT_VERSION}. Upgrade it."
         )
-    return _from_format_1(checkpoint) if checkpoint.get("format_version") == 1 else checkpoint
+    if "format_version" not in checkpoint:
+        return Checkpoint(path, weights)
+    if checkpoint["format_version"] == 1:
+        _upgrade_format_1(checkpoint)
+    history = checkpoint.get("history", {})
+    if history is not None:
+        history = History(
+            **{k: rows.numpy().view(FINGERPRINT).copy() for k, rows in history.items()}
+        )
+    info = replace(DataInfo.from_dict(checkpoint["data"]), history=history)
+    keys = checkpoint.keys() & {"config", "run_id", "steps", "training", "score"}
+    return Checkpoint(path, weights, info, **{key: checkpoint[key] for key in keys})
 
 
 def local_path(name: str | Path) -> Path:
     """A path as it is, or where a URL such as detectron2://… has been downloaded to."""
-    if "://" not in str(name):
+    name = os.fspath(name)
+    if "://" not in name:
         return Path(name).expanduser()
     _refuse_pickle(name)
     try:
-        return Path(PathManager.get_local_path(str(name)))
+        return Path(PathManager.get_local_path(name))
     except (OSError, ValueError) as error:
         raise UserError(f"{name} cannot be downloaded: {error}") from error
 
@@ -113,21 +127,13 @@ def _refuse_pickle(name: str | Path) -> None:
         raise UserError(f"{name} is a pickle, and loading one can run code. Use a .pth file.")
 
 
-def _from_format_1(checkpoint: Checkpoint) -> Checkpoint:
+def _upgrade_format_1(checkpoint: dict[str, Any]) -> None:
     """It resized by MIN_SIZE_TRAIN alone, wrote class ids, and kept no fingerprints."""
     data = checkpoint["data"]
     checkpoint["config"]["INPUT"]["SCALE_FACTOR"] = 1.0
     if data["image"]["dtype"] == "uint16":
         data["levels"] = [0.0, data["max_value"], 0.0, 0.0]
-    return checkpoint | {"history": None}
-
-
-def saved_history(checkpoint: Checkpoint) -> History | None:
-    """None for format 1. Weights from elsewhere have an empty one."""
-    saved = checkpoint.get("history", {}) if "format_version" in checkpoint else {}
-    if saved is None:
-        return None
-    return History(**{side: rows.numpy().view(FINGERPRINT).copy() for side, rows in saved.items()})
+    checkpoint["history"] = None
 
 
 def history_to_save(history: History) -> dict[str, torch.Tensor]:

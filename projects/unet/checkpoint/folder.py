@@ -56,23 +56,23 @@ class RunFolder:
         # The sort is stable, so among equals the final file comes first.
         return sorted(self.checkpoints(), key=_steps_in)[::-1]
 
-    def newest(self) -> tuple[Path, Checkpoint] | None:
+    def newest(self) -> Checkpoint | None:
         """The whole checkpoint with the most steps, or None in a folder that has no checkpoints."""
         for path in self.newest_first():
             try:
-                return path, read_checkpoint(path)
+                return read_checkpoint(path)
             except DamagedCheckpoint as error:
                 logger.warning("%s Skipping it.", error)
         if self.checkpoints():
             raise UserError(f"Every checkpoint in {self.path} is damaged. Use another OUTPUT_DIR.")
         return None
 
-    def read_best(self) -> Checkpoint:
-        """Empty if there is no whole one. It may be newer than the checkpoint resumed from."""
+    def read_best(self) -> Checkpoint | None:
+        """None if there is no whole one. It may be newer than the checkpoint resumed from."""
         try:
-            return read_checkpoint(self.best) if self.best.exists() else {}
+            return read_checkpoint(self.best) if self.best.exists() else None
         except DamagedCheckpoint:
-            return {}
+            return None
 
     def prune(self, steps: int, keep: int, spare: Collection[str] = ()) -> None:
         """Keep the last `keep` periodic files up to `steps`, and those whose path is in `spare`."""
@@ -98,7 +98,7 @@ class RunFolder:
 def _steps_in(path: Path) -> float:
     """A file too damaged to tell counts as the latest, so that it is reported and set aside."""
     try:
-        return read_checkpoint(path, peek=True).get("steps", 0)
+        return read_checkpoint(path, peek=True).steps
     except DamagedCheckpoint:
         return math.inf
 

@@ -7,11 +7,13 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from ..errors import UserError
+from .files import Checkpoint
 
 logger = logging.getLogger(__name__)
 
 
-def load_all_weights(model: nn.Module, weights: Mapping[str, Tensor], source: str | Path) -> None:
+def load_all_weights(model: nn.Module, checkpoint: Checkpoint) -> None:
+    weights, source = checkpoint.weights, checkpoint.path
     misfits = _misfits(model, weights)
     if misfits:
         raise UserError(

@@ -3,17 +3,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data import Data, Dataset, Inspection
+from ..data import Data, Dataset
+from ..data.check import check_data
 from ..data.problems import some
-from ..errors import UserError
+from ..data.store.cache import Cache
+from ..data.store.split import Wanted
+from ..errors import UserError, printable
 from .check_sheet import draw_sheet
 
 
 def run(args: argparse.Namespace) -> int:
-    inspection = Inspection()
-    data = inspection.run([str(args.dataset)], [], every_split=True)
-    problems = inspection.problems
-    lines = [*inspection.notes, *(_summary(data) if data else [])]
+    data, problems = check_data([str(args.dataset)], [], Wanted(), Cache(), every_split=True)
+    lines = [*problems.notes, *(_summary(data) if data else [])]
     if data and data.train:
         path = Path(args.output or "output/check") / "sheet.png"
         with problems.collect():
@@ -24,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     verdict = "Training would be wrong." if problems.errors else "Ready to train."
     lines.append(f"{len(problems.errors)} error(s), {len(problems.warnings)} warning(s). {verdict}")
     for line in lines:
-        print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in line))
+        print(printable(line))
     return int(bool(problems.errors))
 
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from ..data import Dataset
 from ..errors import UserError
-from ..inference import overlay, palette
+from ..inference.outputs.drawing import overlay, palette
 from ..loading import preview_crops
 
 _COLUMNS, _CELL, _LINE, _GAP = 6, 256, 18, 6

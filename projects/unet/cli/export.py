@@ -1,6 +1,6 @@
 import argparse
 
-from ..inference import export_onnx
+from ..inference.runtimes.onnx.export import export_onnx
 
 
 def run(args: argparse.Namespace) -> int:

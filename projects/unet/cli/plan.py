@@ -3,12 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..checkpoint import default_config
-from ..engine.launch import find_processes
-from ..engine.logs import printable, start_log
-from ..engine.own_files import is_replaceable, write_sealed
-from ..errors import UserError
-from ..planning import plan_config
+from ..config.values import default_config
+from ..data.opening import prepare_data
+from ..engine.distributed.launch import find_processes
+from ..engine.run.config_file import set_up_torch
+from ..engine.run.logs import start_log
+from ..errors import UserError, printable
+from ..io.sealed import is_replaceable, write_sealed
+from ..planning.planner import plan_config
 
 _KIND = "plan"
 
@@ -21,7 +23,8 @@ def run(args: Namespace) -> int:
     cfg = default_config()
     cfg.DATASETS.TRAIN = (args.dataset,)
     processes = find_processes(args.num_gpus, device=cfg.MODEL.DEVICE)
-    plan = plan_config(cfg, args.minutes, processes, trains_now=False).as_yaml()
+    set_up_torch(cfg)
+    plan = plan_config(cfg, prepare_data(cfg), args.minutes, processes, trains_now=False).as_yaml()
     _require_replaceable(output)  # Planning may have taken minutes.
     write_sealed(output, _KIND, plan)
     name = printable(str(output))

@@ -1,8 +1,9 @@
 import argparse
 import sys
 
-from ..hardware import unused_gpu_notice
-from ..inference import Predictor, predict_files
+from ..devices import unused_gpu_notice
+from ..inference.files import predict_files
+from ..inference.predictor import Predictor
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,16 +1,20 @@
 """A checked data set that loads samples by index."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..errors import UserError
-from .info import DataInfo
-from .label_reading import UNKNOWN
-from .labelling import Part
-from .masks import Kind, MaskFile
-from .model_input import pixel_zoom
+from ..metadata.fingerprints import History
+from ..metadata.info import DataInfo
+from ..metadata.labels import UNKNOWN
+from ..metadata.model_input import pixel_zoom
+from .sources.raw_labels import Kind, MaskFile
+from .store.cache import Cache
+from .store.samples import SampleStore, store_masks
+from .store.split import Subsets, fingerprints_of
 
 
 def _record_key(record: dict[str, Any]) -> tuple[str, str]:
@@ -24,18 +28,18 @@ class Dataset:
         self,
         name: str,
         info: DataInfo,
-        members: list[tuple[Part, np.ndarray]],
+        subsets: list[tuple[SampleStore, np.ndarray]],
         class_pixels: np.ndarray,
         anchors: np.ndarray,
         fingerprints: np.ndarray,
     ) -> None:
-        """`members`: parts, with the indices used. `anchors`: rows of (sample, class, y, x)."""
+        """`subsets`: parts, with the indices used. `anchors`: rows of (sample, class, y, x)."""
         self.name, self.info, self.class_pixels = name, info, class_pixels
         self.fingerprints = fingerprints
-        self._parts = [part for part, _ in members]
-        self._part_of = np.repeat(np.arange(len(members)), [len(used) for _, used in members])
-        self._index_in = np.concatenate([used for _, used in members])
-        facts = np.concatenate([part.facts[used] for part, used in members])
+        self._parts = [part for part, _ in subsets]
+        self._part_of = np.repeat(np.arange(len(subsets)), [len(used) for _, used in subsets])
+        self._index_in = np.concatenate([used for _, used in subsets])
+        facts = np.concatenate([part.facts[used] for part, used in subsets])
         self.sizes = np.stack([facts["height"], facts["width"]], axis=1).astype(np.int64)
         self._pixel_sizes = facts["pixel_size"]
         # What the check found of a test set: the files that it does not score, and why; and those
@@ -110,3 +114,33 @@ class Dataset:
             and part.reading.other == UNKNOWN
             for part in self._parts
         )
+
+
+def assemble(name: str, subsets: Subsets, info: DataInfo, cache: Cache) -> Dataset:
+    parts, anchors, pixels, first = [], [], np.zeros(info.num_classes, np.int64), 0
+    for split, used in subsets:
+        scan = split.scan
+        split.stored = split.stored or store_masks(scan, split.reading, split.ids, info, cache)
+        part, points = split.stored
+        position = np.full(len(scan.samples), -1, np.int32)
+        position[used] = first + np.arange(len(used))
+        points = np.column_stack([position[points[:, 0]], points[:, 1:]])
+        rows = (position[scan.owners] >= 0) & (split.ids >= 0)
+        pixels += np.bincount(split.ids[rows], scan.arrays["pixels"][rows], len(pixels)).astype(int)
+        parts.append((part, used))
+        anchors.append(points[points[:, 0] >= 0])
+        first += len(used)
+    return Dataset(name, info, parts, pixels, np.concatenate(anchors), fingerprints_of(subsets))
+
+
+@dataclass
+class Data:
+    """A run's opened data sets, which are all read alike."""
+
+    info: DataInfo
+    train: Dataset | None
+    test: list[Dataset]
+    train_parts: list[Dataset]  # `train`, one for each name
+    history: History  # Once a model has trained on this
+    ancestry: History | None  # Before that, as it was opened with
+    measured_mean: list[float]  # `info` may hold a saved model's

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from detectron2.config import CfgNode
 
 from ..errors import UserError
-from .cache import Cache
-from .catalog import find_opened, register
-from .dataset import Dataset
-from .fingerprints import History
-from .info import DataInfo
-from .inspection import Data, Inspection
+from ..metadata.fingerprints import History
+from ..metadata.info import DataInfo
+from .catalog import enter_in_catalogs, find_opened
+from .check import check_data
+from .dataset import Data, Dataset
 from .problems import first_lines
+from .store.cache import Cache
+from .store.split import Wanted
 
 logger = logging.getLogger(__name__)
 
@@ -30,14 +31,12 @@ def open_data(
     cache_dir: str = "",
     cache_gb: float = 50,
     history: History | None = NO_HISTORY,
-    quiet: bool = False,
 ) -> Data:
     """Check and cache the data, and enter it in Detectron2's catalogs.
 
     `saved` is a trained model's DataInfo: labels and pixels are then read as they were for it.
     `history`, by default that model's, keeps its training images out of the score and old images
     on their side of a split. None splits the data as a format-1 run did.
-    `quiet` logs nothing of usable data, for a caller that will open it again.
     """
     train, test = (
         [names] if isinstance(names, str) else list(map(str, names)) for names in (train, test)
@@ -45,30 +44,21 @@ def open_data(
     if not train and not test:
         raise UserError("No data set is given: use `--data FOLDER`, or set DATASETS.TRAIN.")
     history = saved.history if saved and history is NO_HISTORY else history
-    inspection = Inspection(
-        num_classes, ignore_value, saved, bgr, Cache(cache_dir, cache_gb), history
-    )
-    data = inspection.run(train, test)
-    if not quiet or inspection.problems.errors:
-        for note in inspection.notes:
-            logger.info(note)
-        for warning in first_lines(inspection.problems.warnings):
-            logger.warning(warning)
-    inspection.problems.raise_errors()
+    wanted = Wanted(num_classes, ignore_value, bgr, saved, history)
+    data, problems = check_data(train, test, wanted, Cache(cache_dir, cache_gb))
+    for note in problems.notes:
+        logger.info(note)
+    for warning in first_lines(problems.warnings):
+        logger.warning(warning)
+    problems.raise_errors()
     assert data
     enter_in_catalogs(data)
     return data
 
 
-def enter_in_catalogs(data: Data) -> None:
-    for dataset in filter(None, [*data.train_parts, *data.test, data.train]):
-        register(dataset)
-
-
 def prepare_data(
     cfg: CfgNode,
     saved: DataInfo | None = None,
-    quiet: bool = False,
     history: History | None = NO_HISTORY,
 ) -> Data:
     """Open the config's data sets, and write what they decide into it. Idempotent."""
@@ -85,9 +75,13 @@ def prepare_data(
         cache_dir=cfg.DATALOADER.CACHE_DIR,
         cache_gb=cfg.DATALOADER.CACHE_GB,
         history=history,
-        quiet=quiet,
     )
-    channels = data.info.image.channels
+    fill_config(cfg, data)
+    return data
+
+
+def fill_config(cfg: CfgNode, data: Data) -> None:
+    head, channels = cfg.MODEL.SEM_SEG_HEAD, data.info.image.channels
     if cfg.INPUT.FORMAT == "L" and channels != 1:
         raise UserError(f"INPUT.FORMAT is L, but the images have {channels} channels.")
     normalisation = {}
@@ -107,7 +101,6 @@ def prepare_data(
         TRAIN=tuple(dataset.name for dataset in data.train_parts),
         TEST=tuple(dataset.name for dataset in data.test),
     )
-    return data
 
 
 def opened_dataset(name: str) -> Dataset:

@@ -13,6 +13,7 @@ _SHOWN = 20
 class Problems:
     errors: list[str] = field(default_factory=list)  # Training would be wrong
     warnings: list[str] = field(default_factory=list)  # Dealt with, but worth knowing
+    notes: list[str] = field(default_factory=list)  # How the data is read
 
     @contextmanager
     def collect(self) -> Iterator[None]:
@@ -21,6 +22,10 @@ class Problems:
             yield
         except UserError as error:
             self.errors.append(str(error))
+
+    def drop_repeats(self) -> None:
+        for lines in (self.errors, self.warnings, self.notes):
+            lines[:] = dict.fromkeys(lines)
 
     def raise_errors(self) -> None:
         if self.errors:

@@ -11,9 +11,10 @@ from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils.events import EventWriter
 from torch import nn
 
-from ..checkpoint import Checkpoint, load_all_weights, saved_history
-from .ranks import on_main
-from .scoring import describe_model, score_with, write_reports
+from ..checkpoint import Checkpoint
+from ..checkpoint.weights import load_all_weights
+from .distributed.ranks import on_main
+from .scoring import report_subject, score_with, write_reports
 
 logger = logging.getLogger(__name__)
 
@@ -82,26 +83,26 @@ class Evaluation(HookBase):
         trainer = self.trainer
         if not trainer.finished:
             return
-        self._evaluate(report=describe_model(trainer.folder.best, trainer.steps, picked=True))
+        self._evaluate(report=report_subject(trainer.folder.best, trainer.steps, picked=True))
         best = on_main(trainer.folder.read_best)
-        if best and best["steps"] != trainer.steps:
+        if best and best.steps != trainer.steps:
             logger.info("Scoring %s again, for the report", trainer.folder.best)
-            subject = describe_model(trainer.folder.best, best["steps"], picked=True)
+            subject = report_subject(trainer.folder.best, best.steps, picked=True)
             write_reports(trainer.cfg, self._model_of(best), trainer.data, subject)
 
     def _earlier_best(self) -> float | None:
         """Its score on today's validation images, so that later ones can be compared with it."""
         trainer = self.trainer
         best = on_main(trainer.folder.read_best)
-        history, held_out = saved_history(best), trainer.data.history.held_out
-        if best and history and not np.array_equal(history.held_out["pixels"], held_out["pixels"]):
+        held_out = trainer.data.history.held_out["pixels"]
+        if best and best.history and not np.array_equal(best.history.held_out["pixels"], held_out):
             results = score_with(trainer, trainer.cfg, self._model_of(best), trainer.data)
             return on_main(lambda: _mean_iou(flatten_results_dict(results or {})))
-        return best.get("score")
+        return best.score if best else None
 
     def _model_of(self, checkpoint: Checkpoint) -> nn.Module:
         model = copy.deepcopy(self.trainer.model)
-        load_all_weights(model, checkpoint["model"], self.trainer.folder.best)
+        load_all_weights(model, checkpoint)
         return model
 
     def _evaluate(self, report: str = "") -> None:

@@ -13,10 +13,12 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from torch import nn
 
-from ..checkpoint import build_entry, default_config, describe_model, flatten, merge_values
-from ..data import Dataset, train_dataset
+from ..config.files import find_config
+from ..config.lazy_model import build_entry, describe_model
+from ..config.values import default_config, flatten, merge_values
+from ..data import Dataset
+from ..data.opening import train_dataset
 from ..errors import UserError
-from .config_file import find_config
 from .trainer import UnetTrainer
 
 _ENTRIES = ("model", "dataloader", "optimizer", "lr_multiplier", "train")
@@ -91,7 +93,9 @@ def load_lazy_config(file: str | Path, overrides: Sequence[str] = ()) -> DictCon
     return lazy
 
 
-def from_lazy_config(lazy: DictConfig) -> tuple[type[UnetTrainer], CfgNode]:
+def from_lazy_config(
+    lazy: DictConfig, base: Any = UnetTrainer
+) -> tuple[type[UnetTrainer], CfgNode]:
     """The trainer class whose parts are the config's entries, and the cfg to give it."""
     if missing := [name for name in _ENTRIES if name not in lazy]:
         raise UserError(f"The Python config does not define {', '.join(missing)}.")
@@ -106,7 +110,7 @@ def from_lazy_config(lazy: DictConfig) -> tuple[type[UnetTrainer], CfgNode]:
         supplied |= {"seed": cfg.SEED, "max_iter": cfg.SOLVER.MAX_ITER}
         return build_entry(entry, key, supplied, _callable)
 
-    class LazyTrainer(UnetTrainer):
+    class LazyTrainer(base):
         @classmethod
         def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
             entries["optimizer"]["params"]["model"] = model

@@ -1,11 +1,10 @@
 """Scoring a model on DATASETS.TEST, during a run or for --eval-only."""
 
-import inspect
 import json
 import logging
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +13,21 @@ from detectron2.evaluation import DatasetEvaluator, print_csv_format, verify_res
 from detectron2.utils import comm
 from torch import nn
 
-from ..checkpoint import (
-    Checkpoint,
-    RunFolder,
-    load_all_weights,
-    local_path,
-    read_checkpoint,
-    saved_history,
-)
-from ..data import Data, DataInfo, Dataset, enter_in_catalogs, prepare_data
-from ..data.sources import open_source, parse_name
+from ..checkpoint import Checkpoint, RunFolder, read_checkpoint
+from ..checkpoint.weights import load_all_weights
+from ..data import Data, Dataset, prepare_data
+from ..data.catalog import enter_in_catalogs
+from ..data.sources.source import open_source, parse_name
 from ..errors import UserError
 from ..evaluation import UnetEvaluator, evaluate_dataset
-from ..inference import Segmenter
-from .config_file import prepare_config
-from .lineage import history_of
-from .logs import close_log_file, open_log_file, start_log
-from .normalisation import normalise_as_saved
-from .ranks import on_main
-from .start import require_same_network
+from ..inference.runtimes.pytorch.segmenter import Segmenter
+from .distributed.ranks import on_main
+from .handover import takes
+from .run.config_file import prepare_config
+from .run.lineage import history_of
+from .run.logs import close_log_file, open_log_file, start_log
+from .run.normalisation import normalise_as_saved
+from .run.start import require_same_network
 
 logger = logging.getLogger(__name__)
 
@@ -84,38 +79,34 @@ def write_reports(cfg: CfgNode, model: nn.Module, data: Data, subject: str) -> N
     score(cfg, model, data.test, [UnetEvaluator(dataset) for dataset in data.test], subject)
 
 
-def takes(method: Callable[..., Any], argument: str) -> bool:
-    parameter = inspect.signature(method).parameters.get(argument)
-    return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
-
-
-def describe_model(path: Path, steps: int | None, picked: bool) -> str:
+def report_subject(path: Path, steps: int, picked: bool) -> str:
     """For the report. `picked`: it was chosen by its score on the same images."""
     words = f"The model is {path.name}" + (f", after {steps:,} steps." if steps else ".")
     return words + " It was picked as the best on this split, which flatters it a little." * picked
 
 
 def _was_picked_on(data: Data, checkpoint: Checkpoint) -> bool:
-    history = saved_history(checkpoint)
+    history = checkpoint.history
     known = not history or any(history.knows(d.fingerprints).any() for d in data.test)
-    return "score" in checkpoint and known
+    return checkpoint.score is not None and known
 
 
 def score_saved_model(trainer_class: Any, cfg: CfgNode) -> dict[str, Any]:
     start_log()
     try:
         cfg = prepare_config(cfg)
-        path, checkpoint = on_main(lambda: _find_model(cfg))
+        checkpoint = on_main(lambda: _find_model(cfg))
+        path = checkpoint.path
         data = _open_test_data(cfg, checkpoint)
         _adopt_training_scale(cfg, checkpoint)
         model = trainer_class.build_model(cfg)
         normalise_as_saved(cfg, model, checkpoint)
-        load_all_weights(model, checkpoint["model"], path)
-        require_same_network(cfg, checkpoint, path)
+        load_all_weights(model, checkpoint)
+        require_same_network(cfg, checkpoint)
         logger.info("Evaluating %s", path)
         cfg.MODEL.WEIGHTS = str(path)
         cfg.OUTPUT_DIR = on_main(lambda: _open_evaluation_folder(cfg.OUTPUT_DIR))
-        subject = describe_model(path, checkpoint.get("steps"), _was_picked_on(data, checkpoint))
+        subject = report_subject(path, checkpoint.steps, _was_picked_on(data, checkpoint))
         results = score_with(trainer_class, cfg, model.eval(), data, subject)
         on_main(lambda: _write_results(cfg.OUTPUT_DIR, results))
     finally:
@@ -126,17 +117,17 @@ def score_saved_model(trainer_class: Any, cfg: CfgNode) -> dict[str, Any]:
 
 
 def _adopt_training_scale(cfg: CfgNode, checkpoint: Checkpoint) -> None:
-    if "format_version" in checkpoint:
-        saved = checkpoint["config"]["INPUT"]
+    if checkpoint.info:
+        saved = checkpoint.config["INPUT"]
         keys = "SCALE_FACTOR", "MIN_SIZE_TRAIN", "MAX_SIZE_TRAIN"
         cfg.INPUT.update({key: saved[key] for key in keys})
         cfg.INPUT.LETTERBOX = cfg.INPUT.LETTERBOX or saved["LETTERBOX"]
 
 
-def _find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
+def _find_model(cfg: CfgNode) -> Checkpoint:
     """MODEL.WEIGHTS, or else the newest checkpoint in OUTPUT_DIR."""
     if cfg.MODEL.WEIGHTS:
-        return local_path(cfg.MODEL.WEIGHTS), read_checkpoint(cfg.MODEL.WEIGHTS)
+        return read_checkpoint(cfg.MODEL.WEIGHTS)
     newest = RunFolder(cfg.OUTPUT_DIR).newest()
     if newest is None:
         raise UserError(
@@ -148,11 +139,11 @@ def _find_model(cfg: CfgNode) -> tuple[Path, Checkpoint]:
 
 def _open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> Data:
     """Read DATASETS.TEST as the model's own data was read, leaving out what it was trained on."""
-    info = DataInfo.from_dict(checkpoint["data"]) if "format_version" in checkpoint else None
+    info = checkpoint.info
     if not cfg.DATASETS.TEST:  # The training data brings its validation split.
         cfg.DATASETS.TRAIN = tuple(filter(_root_of, cfg.DATASETS.TRAIN))
     elif info:  # The training data itself, where it still lies, also shows near-duplicates.
-        saved = checkpoint["config"]["DATASETS"]["TRAIN"]
+        saved = checkpoint.config["DATASETS"]["TRAIN"]
         cfg.DATASETS.TRAIN = tuple(name for name in saved if _root_of(name) in info.trained_on)
     if cfg.DATASETS.TRAIN or cfg.DATASETS.TEST:
         data = prepare_data(cfg, info, history=history_of(checkpoint, cfg))

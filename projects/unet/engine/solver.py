@@ -14,8 +14,9 @@ from torch import nn
 
 from ..errors import UserError
 from ..loading import TrainLoader
-from ..modeling import encoder_parameters
-from .step import TrainStep
+from ..modeling.segmentor import encoder_parameters
+from .step.losses import ComputeLosses, compute_losses
+from .step.step import TrainStep
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm)
 _SHAPES = {
@@ -27,7 +28,11 @@ _SHAPES = {
 
 
 def build_step(
-    cfg: CfgNode, model: nn.Module, optimizer: torch.optim.Optimizer, loader: Any
+    cfg: CfgNode,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loader: Any,
+    losses: ComputeLosses = compute_losses,
 ) -> TrainStep:
     solver, clip = cfg.SOLVER, cfg.SOLVER.CLIP_GRADIENTS
     torch.manual_seed(cfg.SEED + comm.get_rank())  # The step derives its seeds from this.
@@ -36,6 +41,7 @@ def build_step(
         optimizer,
         augment=loader.augment if isinstance(loader, TrainLoader) else None,
         iterations=solver.MAX_ITER,
+        losses=losses,
         eager=solver.EAGER,
         deterministic=solver.DETERMINISTIC,
         autotune=cfg.CUDNN_BENCHMARK,

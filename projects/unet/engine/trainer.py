@@ -5,8 +5,7 @@ import secrets
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from inspect import getattr_static
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -21,22 +20,30 @@ from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, Tenso
 from torch import nn
 
 from ..checkpoint import Checkpoint, RunFolder
-from ..data import DataInfo, Dataset, enter_in_catalogs, prepare_data, test_dataset
+from ..config.check import refuse_ignored_keys
+from ..data import Dataset, prepare_data
+from ..data.catalog import enter_in_catalogs
+from ..data.dataset import Data
+from ..data.opening import fill_config, test_dataset
+from ..devices import kernel_choices_restored
 from ..errors import UserError
 from ..evaluation import UnetEvaluator
-from ..inference import Segmenter
+from ..inference.runtimes.pytorch.segmenter import Segmenter
 from ..loading import TrainLoader, build_train_loader
-from . import hooks, logs, scoring, solver
-from .checkpointer import RunCheckpointer
-from .config_check import refuse_ignored_keys
-from .config_file import prepare_config, write_run_config
-from .lineage import history_of, peek_ancestor
-from .progress import Progress
-from .ranks import on_main
-from .signals import StopRequest, handling_stops
-from .split_file import write_split
-from .start import Start, find_start
-from .state import advance, current_lr
+from ..modeling.segmentor import has_own_parts, overrides
+from . import hooks, scoring, solver
+from .distributed.ranks import on_main
+from .distributed.signals import StopRequest, handling_stops
+from .handover import hand_over
+from .run import logs
+from .run.checkpointer import RunCheckpointer
+from .run.config_file import prepare_config, write_run_config
+from .run.lineage import open_training_data, peek_ancestor
+from .run.progress import Progress
+from .run.split_file import write_split
+from .run.start import find_start
+from .run.state import advance, current_lr
+from .step.losses import compute_losses
 from .stock_loader import check_stock_loader
 
 logger = logging.getLogger(__name__)
@@ -46,13 +53,14 @@ class UnetTrainer(DefaultTrainer):
     """Use as `trainer = UnetTrainer(cfg); trainer.resume_or_load(); trainer.train()`.
 
     `cfg` is copied, and `trainer.cfg` holds what the data decided. `steps` counts finished steps.
+    `data` is the config's data, for a caller that has opened it already.
     """
 
     # DefaultTrainer forwards these to a SimpleTrainer, whose place TrainStep takes here.
     model: Any = None
     optimizer: Any = None
 
-    def __init__(self, cfg: CfgNode) -> None:
+    def __init__(self, cfg: CfgNode, *, data: Data | None = None) -> None:
         TrainerBase.__init__(self)
         logs.start_log()
         self.cfg = cfg = self.auto_scale_workers(prepare_config(cfg), comm.get_world_size())
@@ -63,11 +71,18 @@ class UnetTrainer(DefaultTrainer):
             cfg.SEED = on_main(lambda: secrets.randbelow(2**31))
         _refuse_test_loader(type(self))
         ancestor = on_main(lambda: peek_ancestor(cfg))
-        refuse_ignored_keys(cfg, ancestor.get("config"))
-        self._open_data(ancestor)
+        refuse_ignored_keys(cfg, ancestor.config if ancestor else None)
+        self._ancestor_id = ancestor.run_id if ancestor else ""
+        self.data = data or open_training_data(cfg, ancestor)
+        fill_config(cfg, self.data)
         logs.log_sizes(self.data)
         _seed(cfg.SEED)
         self.model = self.build_model(cfg)
+        if cfg.INPUT.SCALE_FACTOR != 1 and not has_own_parts(self.model):
+            raise UserError(
+                "INPUT.SCALE_FACTOR needs build_unet_backbone and UnetSemSegHead. For other parts, "
+                "set it to 1 and use INPUT.MIN_SIZE_TRAIN."
+            )
         if self.data.test:  # Bad TEST keys must not wait for the first evaluation.
             Segmenter.from_config(cfg, self.model, self.data.info)
         self.optimizer = self.build_optimizer(cfg, self.model)
@@ -108,6 +123,9 @@ class UnetTrainer(DefaultTrainer):
     ) -> DatasetEvaluator:
         return UnetEvaluator(dataset or dataset_name)
 
+    # Override as a static method: (model, raw N,C,H,W images, N,H,W targets) -> losses, logits
+    compute_losses = staticmethod(compute_losses)
+
     def build_hooks(self) -> list[HookBase]:
         result = [self.progress, hooks.Saving(self.cfg.SOLVER.CHECKPOINT_PERIOD)]
         if self.cfg.DATASETS.TEST:
@@ -145,7 +163,7 @@ class UnetTrainer(DefaultTrainer):
 
     def _build_loader(self, cfg: CfgNode) -> Any:
         enter_in_catalogs(self.data)  # Another trainer may have entered its own under these names.
-        return _with_dataset(self.build_train_loader, self.data.train, cfg)
+        return hand_over(self.build_train_loader, cfg, dataset=self.data.train)
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Claim OUTPUT_DIR. With `resume`, continue its run or that of MODEL.WEIGHTS.
@@ -156,35 +174,28 @@ class UnetTrainer(DefaultTrainer):
             on_failure.callback(self._release)
             on_main(self.folder.lock)
             start = on_main(lambda: find_start(self.cfg, self.folder, resume))
-            if start.checkpoint.get("run_id") != self._ancestor_id:
-                self._open_data(start.checkpoint)
-            if start.restore == "everything":
-                self._adopt_seed_and_data(start)
+            if start and start.checkpoint.run_id != self._ancestor_id:
+                self.data = open_training_data(self.cfg, start.checkpoint)
+            if start and start.restore == "everything":
+                self._adopt_seed_and_data(start.checkpoint)
+            self.__dict__.pop("data_loader", None)
             self.checkpointer.restore(start)
             on_main(self._open_folder)
             on_failure.pop_all()
         self._ready = True
 
-    def _open_data(self, ancestor: Checkpoint) -> None:
-        """So that what the ancestor was trained on is never scored, and keeps its side."""
-        self._ancestor_id, self._history = ancestor.get("run_id"), history_of(ancestor, self.cfg)
-        self.data = prepare_data(self.cfg, history=self._history)
-        self.__dict__.pop("data_loader", None)
-
-    def _adopt_seed_and_data(self, start: Start) -> None:
-        assert self.data.train
-        if self._history and not self._history.knows(self.data.train.fingerprints).any():
+    def _adopt_seed_and_data(self, saved: Checkpoint) -> None:
+        train, known = self.data.train, self.data.ancestry
+        if train and known and not known.knows(train.fingerprints).any():
             raise UserError(
-                f"{start.path} was trained on none of the images of {self.data.train.name}, so its "
-                "run cannot go on there. Fine-tune from it instead: MODEL.WEIGHTS in a new "
+                f"{saved.path} was trained on none of the images of {train.name}, so its run "
+                "cannot go on there. Fine-tune from it instead: MODEL.WEIGHTS in a new "
                 "OUTPUT_DIR, without --resume."
             )
         if self._seed_is_fresh:
-            self.cfg.SEED = start.checkpoint["config"]["SEED"]
-        saved = DataInfo.from_dict(start.checkpoint["data"])
-        if saved != self.data.info:
-            self.data = prepare_data(self.cfg, saved, quiet=True, history=self._history)
-        self.__dict__.pop("data_loader", None)
+            self.cfg.SEED = saved.config["SEED"]
+        if saved.info != self.data.info:
+            self.data = prepare_data(self.cfg, saved.info, known)
 
     def _open_folder(self) -> None:
         logs.open_log_file(self.folder.path)
@@ -207,6 +218,7 @@ class UnetTrainer(DefaultTrainer):
             self.resume_or_load(resume=False)
         with contextlib.ExitStack() as stack:
             stack.callback(self._release)
+            stack.enter_context(kernel_choices_restored())
             self.storage = stack.enter_context(EventStorage(self.start_iter))
             stack.callback(self.after_train)
             with handling_stops(self._stop_request), self._open_batches() as self._batches:
@@ -224,7 +236,9 @@ class UnetTrainer(DefaultTrainer):
             yield iter(self.data_loader)
 
     def _run_steps(self) -> None:
-        self.step = solver.build_step(self.cfg, self.model, self.optimizer, self.data_loader)
+        self.step = solver.build_step(
+            self.cfg, self.model, self.optimizer, self.data_loader, self.compute_losses
+        )
         self.checkpointer.restore_step_and_hooks()
         self.read_clock()
         self.before_train()
@@ -292,7 +306,7 @@ class UnetTrainer(DefaultTrainer):
         """
         datasets = datasets or [test_dataset(cfg, name) for name in cfg.DATASETS.TEST]
         if evaluators is None:
-            evaluators = [_with_dataset(cls.build_evaluator, d, cfg, d.name) for d in datasets]
+            evaluators = [hand_over(cls.build_evaluator, cfg, d.name, dataset=d) for d in datasets]
         elif isinstance(evaluators, DatasetEvaluator):
             evaluators = [evaluators]
         return scoring.score(cfg, model, datasets, evaluators, report)
@@ -304,16 +318,10 @@ class UnetTrainer(DefaultTrainer):
         return scoring.score_saved_model(cls, cfg)
 
 
-def _with_dataset(method: Callable[..., Any], dataset: Dataset | None, *arguments: Any) -> Any:
-    """An override with Detectron2's signature finds the data set in its catalogs instead."""
-    return method(*arguments, **{"dataset": dataset} if scoring.takes(method, "dataset") else {})
-
-
 def _refuse_test_loader(kind: type[UnetTrainer]) -> None:
-    def overrides(name: str) -> bool:
-        return getattr_static(kind, name) is not getattr_static(UnetTrainer, name)
-
-    if overrides("build_test_loader") and not overrides("test"):
+    if overrides(kind, UnetTrainer, "build_test_loader") and not overrides(
+        kind, UnetTrainer, "test"
+    ):
         raise UserError(
             f"{kind.__name__}.build_test_loader would never be called, as evaluation reads images "
             "as prediction does. Set the INPUT and TEST keys instead, or override `test` too."

@@ -10,11 +10,12 @@ from detectron2.data import DatasetCatalog
 from detectron2.evaluation import SemSegEvaluator
 from detectron2.utils import comm
 
-from ..data import Dataset, open_data, opened_dataset
+from ..data import Dataset, open_data
 from ..data.catalog import find_opened
+from ..data.opening import opened_dataset
 from ..errors import UserError
-from ..inference.transfer import as_tensor, upload
-from ..modeling import confusion_matrix
+from ..inference.runtimes.pytorch.transfer import as_tensor, upload
+from ..modeling.confusion import confusion_matrix
 from .metrics import class_warnings, named_scores
 
 logger = logging.getLogger(__name__)

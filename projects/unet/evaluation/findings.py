@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data import DataInfo
+from ..metadata.info import DataInfo
+from ..regions.matching import count_regions
 from .metrics import overall_scores
 from .pictures import Panels, draw_views
-from .regions import count_regions
 
 WORST_SHOWN, BEST_SHOWN = 8, 4
 

@@ -1,7 +1,4 @@
 import logging
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +8,12 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from ..data import Dataset
-from ..data.fingerprints import History, is_among
 from ..data.problems import some
 from ..errors import UserError
-from ..inference import Segmenter
-from ..inference.transfer import download
+from ..inference.runtimes.pytorch.segmenter import Segmenter
+from ..inference.runtimes.pytorch.transfer import download
+from ..io.threads import map_ahead
+from ..metadata.fingerprints import History, is_among
 from .evaluator import Results, UnetEvaluator
 from .findings import Findings
 from .report import write_report
@@ -55,8 +53,11 @@ def evaluate_dataset(
     indices = unseen[comm.get_rank() :: comm.get_world_size()]
     hidden = None if comm.is_main_process() else True  # None: shown on a terminal only.
     progress = tqdm(indices, "Evaluating", unit="image", leave=False, disable=hidden)
-    for index, (image, truth) in zip(progress, _read_ahead(dataset, indices), strict=True):
-        record = dataset.records[index]
+    ahead = min(_READ_AHEAD, torch.get_num_threads())  # For samples that the cache lacks
+    for index, loaded in zip(
+        progress, map_ahead(dataset.load, indices, lambda: ahead), strict=True
+    ):
+        record, (image, truth) = dataset.records[index], loaded.result()
         try:
             labels = predicted = predict(image, zoom=float(dataset.zooms[index]))
         except UserError as error:
@@ -98,16 +99,3 @@ def _check_same_reading(segmenter: Segmenter, dataset: Dataset) -> None:
                 f"The model and {dataset.name} differ in their {what}: {of_model} against "
                 f"{of_data}. To read data as the model's was, use open_data(..., saved=info)."
             )
-
-
-def _read_ahead(dataset: Dataset, indices: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The samples in order, decoding those that the cache lacks while the network runs."""
-    pending: deque[Future[tuple[np.ndarray, np.ndarray]]] = deque()
-    threads = min(_READ_AHEAD, torch.get_num_threads())
-    with ThreadPoolExecutor(threads) as pool:
-        for index in indices:
-            pending.append(pool.submit(dataset.load, index))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -6,8 +6,8 @@ import math
 import cv2
 import numpy as np
 
-from ..data import DataInfo
-from ..inference import overlay, to_display
+from ..inference.outputs.drawing import overlay, to_display
+from ..metadata.info import DataInfo
 
 SIDE = 480
 WRONG_COLOR, IGNORED_COLOR = (255, 45, 85), (38, 50, 86)

@@ -8,12 +8,13 @@ import numpy as np
 
 from ..data import Dataset
 from ..errors import UserError
-from ..inference import palette
+from ..inference.outputs.drawing import palette
+from ..io.files import write_atomically
+from ..regions.matching import MIN_OVERLAP_PERCENT
 from . import curves
 from .findings import Findings
 from .metrics import class_scores, class_warnings, overall_scores, percent
 from .pictures import IGNORED_COLOR, WRONG_COLOR
-from .regions import MIN_OVERLAP_PERCENT
 
 _MISTAKES_LISTED, _FILES_LISTED = 10, 1000
 # Past this, the table starts with the worst class, and the confusion matrix has no numbers.
@@ -73,8 +74,7 @@ def write_report(
         ignored_color=IGNORED_COLOR,
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    # File names need not be valid Unicode.
-    path.write_text(page, encoding="utf-8", errors="replace")
+    write_atomically(path, page.encode(errors="replace"))  # File names need not be valid Unicode.
 
 
 def _class_rows(findings: Findings) -> list[dict[str, Any]]:

@@ -1,25 +1,14 @@
-from ..augment import test_size
-from .counting import RegionCounter
-from .drawing import overlay, palette, to_display
-from .export import export_onnx
-from .files import predict_files
-from .framing import Framing
-from .predictor import Predictor
-from .segmenter import Segmenter
-from .tiling import BlendingTiler, ExactTiler, join_bands
+"""From images to masks, over any network."""
 
-__all__ = [
-    "BlendingTiler",
-    "ExactTiler",
-    "Framing",
-    "Predictor",
-    "RegionCounter",
-    "Segmenter",
-    "export_onnx",
-    "join_bands",
-    "overlay",
-    "palette",
-    "predict_files",
-    "test_size",
-    "to_display",
-]
+from ..exports import on_first_use
+
+_MODULES = {
+    "Predictor": ".predictor",
+    "predict_files": ".files",
+    "BlendingTiler": ".tiling",
+    "ExactTiler": ".tiling",
+    "Segmenter": ".runtimes.pytorch.segmenter",
+    "export_onnx": ".runtimes.onnx.export",
+    "test_size": "..config",
+}
+__all__, __getattr__ = list(_MODULES), on_first_use(__name__, _MODULES)

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
-from ..data.raster import Raster
 from ..errors import UserError
 from ..hardware import core_count
-from .background import map_ahead
-from .counting import RegionCounter
+from ..io.raster import Raster
+from ..io.threads import map_ahead
+from ..io.tiff_stream import TIFF_SUFFIXES, TiffSource
+from ..regions.counting import RegionCounter
 from .jobs import Job, find_jobs
 from .no_data import mark_labels, mark_scores
-from .outputs import (
+from .outputs.folder import (
     OVERLAY,
     PNG_MASK,
     PROBABILITIES,
@@ -28,15 +28,13 @@ from .outputs import (
     open_output,
     output_folders,
 )
+from .outputs.writers import probability_writer, write_overlay, write_png_mask, write_tiff_mask
 from .predictor import Predictor
 from .streaming import stream_tiff
-from .tiff import TIFF_SUFFIXES, TiffSource
-from .transfer import download
-from .writers import probability_writer, write_overlay, write_png_mask, write_tiff_mask
 
 STREAM_PIXELS = 8192 * 8192  # A larger TIFF is streamed, and its mask is a TIFF.
 _QUEUE_BYTES = 512 << 20  # For images that wait to be segmented, and as much for those to write.
-_FILE_ERRORS = (UserError, OSError, MemoryError, torch.OutOfMemoryError)
+_FILE_ERRORS = (UserError, OSError, MemoryError)
 
 Notes = list[str]  # For the user, on one image's files
 
@@ -114,9 +112,9 @@ class _Pipeline:
             for job, read in zip(jobs, reads, strict=True):
                 try:
                     result = writers.submit(self._compute(job, read.result()))
-                except _FILE_ERRORS as error:
+                except (*_FILE_ERRORS, self.segmenter.out_of_memory) as error:
                     result = Future()
-                    result.set_exception(error.with_traceback(None))
+                    result.set_exception(UserError(str(error)))  # Its traceback holds the image.
                 writing.append((job, result))
                 while writing and (len(writing) > self._queue_length() or writing[0][1].done()):
                     finish(*writing.popleft())
@@ -143,14 +141,10 @@ class _Pipeline:
             assert tiff is not None
             wanted = {"overlays": self.overlays, "probabilities": self.probabilities}
             with self.output.staging() as files:
-                counts = stream_tiff(self.segmenter, tiff, zoom, files, **wanted)
+                counts = stream_tiff(self.predictor, tiff, zoom, files, **wanted)
                 notes = self.output.commit(job, files, counts)
             return lambda: notes
-        if self.probabilities:
-            logits = self.segmenter.logits(image.pixels, zoom)
-            labels, scores = download(self.segmenter.to_labels(logits)), download(logits.softmax(0))
-        else:
-            labels, scores = download(self.segmenter.labels(image.pixels, zoom)), None
+        labels, scores = self.segmenter.predict(image.pixels, zoom, self.probabilities)
         held = image.pixels.nbytes + labels.nbytes + (0 if scores is None else scores.nbytes)
         self._largest_bytes = max(self._largest_bytes, held)
         return lambda: self._write(job, image, labels, scores, tiff)

@@ -9,8 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from ..data import list_images
 from ..errors import UserError
+from ..io.images import list_images
 
 _LONGEST_NAME = 251  # In bytes: file systems allow 255, and the suffix takes four.
 

@@ -3,9 +3,14 @@
 import numpy as np
 
 
+def label_dtype(num_classes: int) -> np.dtype:
+    """Of predicted labels. PyTorch has little arithmetic for uint16."""
+    return np.dtype(np.uint8 if num_classes < 256 else np.int16)
+
+
 def no_data_label(num_classes: int) -> int:
-    """The index that is no class: the largest of the labels' type, uint8 or int16."""
-    return 255 if num_classes < 256 else 32767
+    """The index that is no class."""
+    return np.iinfo(label_dtype(num_classes)).max
 
 
 def mark_labels(labels: np.ndarray, valid: np.ndarray | None, num_classes: int) -> np.ndarray:

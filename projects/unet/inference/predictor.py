@@ -3,15 +3,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from ..checkpoint import load_trained
-from ..data.model_input import model_input, pixel_zoom
-from ..data.raster import Raster
 from ..errors import UserError
+from ..io.raster import Raster
+from ..metadata.model_input import model_input, pixel_zoom
 from .no_data import mark_labels, mark_scores, no_data_label
-from .segmenter import Segmenter
-from .transfer import download
 
 ImageOrPath = np.ndarray | str | Path
 
@@ -27,17 +23,19 @@ class Predictor:
         self,
         checkpoint: str | Path,
         opts: Sequence[Any] = (),
-        device: str | torch.device | None = None,
+        device: Any = None,
     ) -> None:
-        model, self.info, cfg = load_trained(checkpoint, opts, device)
+        from .runtimes.pytorch.segmenter import Segmenter
+
+        self.segmenter = Segmenter.from_checkpoint(checkpoint, opts, device)
+        self.info = self.segmenter.info
         self.class_names = self.info.class_names
         self.no_data_label = no_data_label(self.info.num_classes)
-        self.segmenter = Segmenter.from_config(cfg, model, self.info)
 
     def labels(self, image: ImageOrPath) -> np.ndarray:
         """H,W indices into `class_names`, or `no_data_label`: uint8; int16 from 256 classes on."""
         raster, zoom = self.read(image)
-        labels = download(self.segmenter.labels(raster.pixels, zoom))
+        labels = self.segmenter.to_host(self.segmenter.labels(raster.pixels, zoom))
         return mark_labels(labels, raster.valid, self.info.num_classes)
 
     __call__ = labels
@@ -45,13 +43,15 @@ class Predictor:
     def probabilities(self, image: ImageOrPath) -> np.ndarray:
         """K,H,W float32; NaN at no-data."""
         raster, zoom = self.read(image)
-        scores = download(self.segmenter.probabilities(raster.pixels, zoom))
+        scores = self.segmenter.to_host(self.segmenter.probabilities(raster.pixels, zoom))
         return mark_scores(scores, raster.valid)
 
     def logits(self, image: ImageOrPath) -> np.ndarray:
         """The same before the softmax. With augmentation, the log of the mean probability."""
         raster, zoom = self.read(image)
-        return mark_scores(download(self.segmenter.logits(raster.pixels, zoom)), raster.valid)
+        return mark_scores(
+            self.segmenter.to_host(self.segmenter.logits(raster.pixels, zoom)), raster.valid
+        )
 
     def read(self, image: ImageOrPath) -> tuple[Raster, float]:
         """The image in the model's depth and channel order, and its zoom for the `segmenter`."""

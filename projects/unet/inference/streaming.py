@@ -6,29 +6,22 @@ from contextlib import ExitStack, closing
 from itertools import starmap
 
 import numpy as np
-from torch import Tensor
 from tqdm import tqdm
 
-from ..data import DataInfo
-from ..data.levels import measure_levels, require_in_range
-from ..data.model_input import conform_raster
 from ..hardware import release_freed_memory
-from .background import consume_behind
-from .counting import RegionCounter
+from ..io.threads import consume_behind
+from ..io.tiff_stream import RowWindow, TiffSource
+from ..metadata.info import DataInfo
+from ..metadata.levels import measure_levels, require_in_range
+from ..metadata.model_input import conform_raster
+from ..regions.counting import RegionCounter
 from .no_data import mark_labels, mark_scores
-from .outputs import OVERLAY, PROBABILITIES, TIFF_MASK, Staged
-from .segmenter import Segmenter
-from .tiff import RowWindow, TiffSource
-from .transfer import as_tensor
-from .writers import probability_writer, write_overlay, write_tiff_mask
+from .outputs.folder import OVERLAY, PROBABILITIES, TIFF_MASK, Staged
+from .outputs.writers import probability_writer, write_overlay, write_tiff_mask
+from .predictor import Predictor
 
 _OVERLAY_SIDE = 4096
 _LEVEL_SAMPLES = 1 << 18
-
-
-class _TensorRows(RowWindow):
-    def __getitem__(self, rows: slice) -> Tensor:
-        return as_tensor(self.read(rows.start, rows.stop))
 
 
 class _Thumbnail:
@@ -45,7 +38,7 @@ class _Thumbnail:
 
 
 def stream_tiff(
-    segmenter: Segmenter,
+    predictor: Predictor,
     source: TiffSource,
     zoom: float,
     files: Staged,
@@ -54,7 +47,7 @@ def stream_tiff(
     probabilities: bool,
 ) -> RegionCounter:
     """Write a tiled TIFF mask, and as asked a reduced overlay and the probabilities."""
-    info, size = segmenter.info, (source.height, source.width)
+    info, size = predictor.info, (source.height, source.width)
     _check_range(source, info)
     counts = RegionCounter(info.num_classes)
     picture, mask = (_Thumbnail(-(-max(size) // _OVERLAY_SIDE)) for _ in range(2))
@@ -69,7 +62,7 @@ def stream_tiff(
                 waiting.append(everywhere if block.valid is None else block.valid)
                 yield picture.add(block.pixels)
 
-        image = _TensorRows(blocks(), (*size, info.image.channels), info.image.dtype)
+        image = RowWindow(blocks(), (*size, info.image.channels), info.image.dtype)
         progress = stack.enter_context(tqdm(total=source.height, unit="row", leave=False))
         if probabilities:
             writer = probability_writer(files[PROBABILITIES], (info.num_classes, *size))
@@ -87,7 +80,7 @@ def stream_tiff(
 
         consume_behind(
             lambda bands: write_tiff_mask(files[TIFF_MASK], starmap(record, bands), source, info),
-            segmenter.stream(image, probabilities, zoom),
+            predictor.segmenter.stream(image, probabilities, zoom),
         )
     if overlays:
         pixels, labels = np.concatenate(picture.bands), np.concatenate(mask.bands)

@@ -11,36 +11,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import torch
-from torch import Tensor
+import numpy as np
 
-DenseFunction = Callable[[Tensor], Tensor]
+from .arrays import Array, add_product, empty_beside, library, moved_beside, zeros_beside
+
+DenseFunction = Callable[[Array], Array]
 """N,H,W,C pixels -> N,...,H,W values."""
 
 _WIDEST_WINDOW = 8  # Times its height
 
 
 class Rows(Protocol):
-    """An H,W,C image that can be sliced by rows: a tensor, or a file that is read as needed."""
+    """An H,W,C image that can be sliced by rows: an array, a tensor, or a file being read."""
 
     @property
     def shape(self) -> Sequence[int]: ...
 
-    def __getitem__(self, rows: slice, /) -> Tensor: ...
-
-
-@dataclass
-class Mirrored:
-    """The image, flipped left to right as it is read."""
-
-    image: Rows
-
-    @property
-    def shape(self) -> Sequence[int]:
-        return self.image.shape
-
-    def __getitem__(self, rows: slice) -> Tensor:
-        return self.image[rows].flip(1)
+    def __getitem__(self, rows: slice, /) -> Array: ...
 
 
 class Span(NamedTuple):
@@ -63,13 +50,13 @@ class ExactTiler:
     margin: int = 0
     max_rows: float = math.inf
 
-    def bands(self, function: DenseFunction, image: Rows) -> Iterator[Tensor]:
+    def bands(self, function: DenseFunction, image: Rows) -> Iterator[Array]:
         """H,W,C image -> ...,h,W bands."""
         rows, columns = self.grid(*image.shape[:2])
         for row in rows:
             strip = image[row.window]
             cores = [function(strip[None, :, c.window])[0, ..., row.core, c.core] for c in columns]
-            yield cores[0] if len(cores) == 1 else torch.cat(cores, dim=-1)
+            yield cores[0] if len(cores) == 1 else library(cores[0]).concatenate(cores, -1)
 
     def grid(self, height: int, width: int) -> tuple[list[Span], list[Span]]:
         """The rows and columns of tiles."""
@@ -128,54 +115,54 @@ class BlendingTiler:
         steps = rows * 3 // 4 * stride, columns * 3 // 4 * stride
         return cls((rows * stride, columns * stride), steps)
 
-    def bands(self, function: DenseFunction, image: Rows) -> Iterator[Tensor]:
+    def bands(self, function: DenseFunction, image: Rows) -> Iterator[Array]:
         """H,W,C image -> ...,h,W float32 bands."""
         height, width = image.shape[:2]
         tops, row_weights = _windows(height, self.window[0], self.step[0])
         overlap = None
         for top, next_top, weights in zip(tops, [*tops[1:], height], row_weights, strict=True):
             band = self._blend_across(function, image[top : top + len(weights)], width)
-            band *= weights.to(band.device, non_blocking=True)[:, None]
+            band *= moved_beside(band, weights)[:, None]
             if overlap is not None:
                 band[..., : overlap.shape[-2], :] += overlap
-            overlap = band[..., next_top - top :, :].clone()
+            overlap = band[..., next_top - top :, :] + 0  # A copy
             yield band[..., : next_top - top, :]
             del band  # Or it would live beside the next one.
 
-    def _blend_across(self, function: DenseFunction, strip: Tensor, width: int) -> Tensor:
+    def _blend_across(self, function: DenseFunction, strip: Array, width: int) -> Array:
         lefts, weights = _windows(width, self.window[1], self.step[1])
         side = weights.shape[1]
         batch = max(int(self.pixels // (len(strip) * side)), 1)
         for first in range(0, len(lefts), batch):
             group = [slice(left, left + side) for left in lefts[first : first + batch]]
-            values = function(torch.stack([strip[:, columns] for columns in group]))
+            values = function(library(strip).stack([strip[:, columns] for columns in group]))
             if first == 0:
-                band = values.new_zeros(*values.shape[1:-1], width, dtype=torch.float32)
-                weights = weights.to(band.device, non_blocking=True)
+                band = zeros_beside(values, (*values.shape[1:-1], width))
+                weights = moved_beside(band, weights)
             for index, columns in enumerate(group):
-                band[..., columns].addcmul_(values[index], weights[first + index])
+                add_product(band[..., columns], values[index], weights[first + index])
         return band
 
 
 @functools.lru_cache(maxsize=64)
-def _windows(length: int, side: int, step: int) -> tuple[list[int], Tensor]:
+def _windows(length: int, side: int, step: int) -> tuple[list[int], Array]:
     """Where windows start on an axis, and their count,side weights, which sum to 1 at a pixel."""
     side = min(side, length)
     starts = [*range(0, length - side, step), length - side]
-    bell = torch.exp(-0.5 * ((torch.arange(side) - (side - 1) / 2) / (side / 8)) ** 2)
-    total = torch.zeros(length)
+    bell = np.exp(-0.5 * ((np.arange(side, dtype=np.float32) - (side - 1) / 2) / (side / 8)) ** 2)
+    total = np.zeros(length, np.float32)
     for start in starts:
         total[start : start + side] += bell
-    return starts, torch.stack([bell / total[start : start + side] for start in starts])
+    return starts, np.stack([bell / total[start : start + side] for start in starts])
 
 
-def join_bands(bands: Iterable[Tensor], height: int) -> Tensor:
+def join_bands(bands: Iterable[Array], height: int) -> Array:
     """...,h,W bands -> the ...,H,W result, holding one band at a time beside it."""
     top = 0
     for band in bands:
         *leading, rows, width = band.shape
         if top == 0:
-            whole = band if rows == height else band.new_empty(*leading, height, width)
+            whole = band if rows == height else empty_beside(band, (*leading, height, width))
         if whole is not band:
             whole[..., top : top + rows, :] = band
         top += rows

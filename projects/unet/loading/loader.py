@@ -1,9 +1,9 @@
 """The training loader: prefetched windows in reused buffers, and the module that augments them."""
 
-import collections
 import itertools
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from detectron2.data import transforms as T
 from detectron2.utils import comm
 from torch import Tensor
 
-from ..augment import BatchAugment, Draws, as_batch
+from ..augment.draws import Draws
+from ..augment.pipeline import BatchAugment, as_batch
 from ..data import Dataset
 from ..errors import UserError
+from ..io.threads import map_ahead
 from .mapper import UnetDatasetMapper
 from .sampling import Sampler
 
@@ -70,18 +72,11 @@ class TrainLoader:
     def batches(self, start_iter: int) -> Generator[Batch, None, None]:
         """The batches from that iteration on. Each is overwritten once two more are taken."""
         ring = [self._new_buffers() for _ in range(_PREFETCHED + _HELD)]
-        pending: collections.deque[Future[Batch]] = collections.deque()
-        with (
-            ThreadPoolExecutor(self._threads, "unet-cut") as workers,
-            ThreadPoolExecutor(1, "unet-prefetch") as prefetcher,
-        ):
-            try:
-                for iteration, buffers in enumerate(itertools.cycle(ring), start_iter):
-                    pending.append(prefetcher.submit(self._fill, buffers, iteration, workers))
-                    if len(pending) > _PREFETCHED:
-                        yield pending.popleft().result()
-            finally:
-                prefetcher.shutdown(cancel_futures=True)
+        jobs = enumerate(itertools.cycle(ring), start_iter)
+        with ThreadPoolExecutor(self._threads, "unet-cut") as workers:
+            filled = map_ahead(lambda job: self._fill(*job, workers), jobs, lambda: _PREFETCHED, 1)
+            with closing(filled):
+                yield from (batch.result() for batch in filled)
 
     def _plan(self, iteration: int) -> tuple[list[tuple[int, Any]], dict[str, np.ndarray]]:
         """Each of this rank's rows as (image index, job), and the rows' settings."""
@@ -98,7 +93,7 @@ class TrainLoader:
         batch = as_batch(*self._cutter.empty_windows(len(self._slots)), self._plan(0)[1])
         return {key: x.pin_memory() for key, x in batch.items()} if self._pin_memory else batch
 
-    def _fill(self, batch: Batch, iteration: int, workers: ThreadPoolExecutor) -> Batch:
+    def _fill(self, iteration: int, batch: Batch, workers: ThreadPoolExecutor) -> Batch:
         # NumPy only: PyTorch would start a team of OpenMP threads for each of ours.
         rows, settings = self._plan(iteration)
         for key, values in settings.items():

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ..augment import Draws
+from ..augment.draws import Draws
 from ..data import Dataset
 
 

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 from detectron2.data import transforms as T
 
-from ..augment import Draws, Recipe
-from ..augment.sizes import scale_sizes
-from ..data import DataInfo, Dataset
-from ..data.model_input import mean_pixel
+from ..augment import Recipe
+from ..augment.draws import Draws
+from ..data import Dataset
+from ..metadata.info import DataInfo
+from ..metadata.model_input import mean_pixel
+from ..metadata.sizes import scale_sizes
 from .resizing import resize_image, resize_mask
 from .windows import Cutter
 

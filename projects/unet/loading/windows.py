@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..augment import Draws, Recipe, place, plan_layout
-from ..data import DataInfo
-from ..data.model_input import mean_pixel
+from ..augment import Recipe
+from ..augment.draws import Draws
+from ..augment.layout import plan_layout
+from ..augment.placement import place
+from ..metadata.info import DataInfo
+from ..metadata.model_input import mean_pixel
 from .resizing import shrink
 
 

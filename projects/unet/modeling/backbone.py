@@ -4,14 +4,14 @@ from typing import Any
 
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
+from detectron2.modeling import BACKBONE_REGISTRY, FPN, SEM_SEG_HEADS_REGISTRY, Backbone
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..config import forward_scale
 from ..errors import UserError
 from .blocks import Block, Standardize, build_upsampler
-from .encoder import TimmEncoder
+from .encoders.timm_encoder import TimmEncoder
+from .head import UnetSemSegHead, forward_scale
 
 
 class UnetBackbone(Backbone):
@@ -87,6 +87,7 @@ class UnetBackbone(Backbone):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
         keys, head = cfg.MODEL.BACKBONE, cfg.MODEL.SEM_SEG_HEAD
+        head_type = SEM_SEG_HEADS_REGISTRY.get(head.NAME)
         wanted = list(head.IN_FEATURES)
         if head.NAME == "PointRendSemSegHead":
             wanted += cfg.MODEL.POINT_HEAD.IN_FEATURES
@@ -103,7 +104,7 @@ class UnetBackbone(Backbone):
             "pretrained": keys.PRETRAINED,
             "freeze_at": keys.FREEZE_AT,
             "finest_level": _finest_level(wanted, len(keys.UNET_CHANNELS)),
-            "any_size": head.NAME == "UnetSemSegHead",
+            "any_size": isinstance(head_type, type) and issubclass(head_type, UnetSemSegHead),
             "scale_factor": forward_scale(cfg),
         }
 

@@ -8,7 +8,6 @@ from detectron2.modeling import SEM_SEG_HEADS_REGISTRY
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..config import forward_scale
 from ..errors import UserError
 from .blocks import ConvUnit
 from .losses import SegmentationLoss, loss_dtype
@@ -122,3 +121,8 @@ class UnetSemSegHead(nn.Module):
 
     def _classify(self, predictor: nn.Module, feature: Tensor) -> Tensor:
         return predictor(feature)[:, : self.num_classes]  # A tuned predictor pads its width.
+
+
+def forward_scale(cfg: CfgNode) -> float:
+    """The factor that the model applies itself outside training, for Detectron2's predictors."""
+    return 1.0 if cfg.INPUT.MIN_SIZE_TEST else cfg.INPUT.SCALE_FACTOR

@@ -1,14 +1,23 @@
 """Operations on a whole `SemanticSegmentor`, whichever backbone and head it has."""
 
 from collections.abc import Sequence
+from inspect import getattr_static
 
 import torch
+from detectron2.layers import FrozenBatchNorm2d
 from detectron2.modeling import SemanticSegmentor
 from torch import Tensor, nn
 
 from .backbone import UnetBackbone, pad_to_multiple
-from .encoder import TimmEncoder
+from .blocks import BilinearUp, Block, ConvUnit, Standardize, SyncBatchNorm
+from .encoders.timm_encoder import TimmEncoder
 from .head import UnetSemSegHead
+
+_PARTS = {"standardize", "encoder", "pool", "down", "up", "merge", "loss", "predictor", "aux"}
+_LAYERS = (
+    *(Standardize, Block, ConvUnit, BilinearUp, SyncBatchNorm, nn.ModuleList, nn.ModuleDict),
+    *(nn.MaxPool2d, nn.ConvTranspose2d, nn.BatchNorm2d, nn.GroupNorm, FrozenBatchNorm2d),
+)
 
 
 def is_segmentor(model: SemanticSegmentor) -> bool:
@@ -16,13 +25,34 @@ def is_segmentor(model: SemanticSegmentor) -> bool:
     return type(model).forward is SemanticSegmentor.forward
 
 
+def has_own_parts(model: SemanticSegmentor) -> bool:
+    """Whether its backbone and head are this project's, or subclasses of them."""
+    backbone, head = (getattr(model, name, None) for name in ("backbone", "sem_seg_head"))
+    return isinstance(backbone, UnetBackbone) and isinstance(head, UnetSemSegHead)
+
+
 def is_unet(model: SemanticSegmentor) -> bool:
-    """Whether the model is made of this project's backbone and head alone."""
+    """Whether it computes what those two do, on their layers alone, as the fast path needs."""
+    if not (is_segmentor(model) and has_own_parts(model)):
+        return False
+    backbone, head = model.backbone, model.sem_seg_head
+    others = [backbone.encoder, head.loss]  # Which the fast path leaves as they are
+    parts = [part for part in (*backbone.children(), *head.children()) if part not in others]
     return (
-        is_segmentor(model)
-        and type(model.backbone) is UnetBackbone
-        and type(model.sem_seg_head) is UnetSemSegHead
+        {name for name, _ in (*backbone.named_children(), *head.named_children())} <= _PARTS
+        and all(_is_plain(layer) for part in parts for layer in part.modules())
+        and not overrides(backbone, UnetBackbone, "forward")
+        and not overrides(head, UnetSemSegHead, "layers", "upsample")
     )
+
+
+def overrides(instance: object, base: type, *methods: str) -> bool:
+    kind = instance if isinstance(instance, type) else type(instance)
+    return any(getattr_static(kind, name) is not getattr_static(base, name) for name in methods)
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    return type(layer) in _LAYERS or type(layer).__module__ == nn.ReLU.__module__
 
 
 def feature_values(model: SemanticSegmentor) -> float:

@@ -1,5 +1,1 @@
-from .deadline import Deadline
-from .plan import Plan
-from .planner import plan_config, plan_length
-
-__all__ = ["Deadline", "Plan", "plan_config", "plan_length"]
+"""From a data set, this machine and a time budget to a config."""

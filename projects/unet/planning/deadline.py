@@ -1,4 +1,4 @@
-"""Keeps a planned run to its time, since a few seconds of timing foretell minutes only roughly."""
+"""Keeps a planned run to its time, since a few timed steps predict a long run only roughly."""
 
 import logging
 import math
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from detectron2.engine import HookBase
 
-from ..engine.own_files import is_replaceable, write_sealed
-from ..engine.ranks import on_main
+from ..engine.distributed.ranks import on_main
+from ..io.sealed import is_replaceable, write_sealed
 from .plan import Choice, Plan
 
 logger = logging.getLogger(__name__)

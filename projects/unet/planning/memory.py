@@ -1,4 +1,4 @@
-"""How large a batch fits. It is foretold, since a container kills a process that tries too much."""
+"""How large a batch fits. It is estimated: a container would kill a trial that is too large."""
 
 import torch
 from detectron2.config import CfgNode
@@ -6,9 +6,9 @@ from detectron2.modeling import build_model
 from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 
-from ..engine.launch import Processes
+from ..devices import free_memory
+from ..engine.distributed.launch import Processes
 from ..hardware import available_memory
-from ..inference.transfer import free_memory
 
 _USABLE_SHARE = 0.8
 _PROCESS_BYTES = 600 << 20  # A further process with PyTorch loaded, or with its CUDA context

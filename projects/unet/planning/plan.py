@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..engine.logs import printable
+from ..errors import printable
 
 
 class Choice(NamedTuple):

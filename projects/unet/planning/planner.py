@@ -6,20 +6,20 @@ import math
 import time
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
+from detectron2.modeling import build_model
 
 from ..augment import Recipe
-from ..augment.sizes import fit_into, fit_shorter_side
-from ..checkpoint import apply_overrides, flatten, merge_values, read_checkpoint, saved_config
-from ..data import Data, prepare_data
-from ..engine.config_check import takes_scale_factor
-from ..engine.config_file import set_up_torch
-from ..engine.launch import Processes
+from ..augment.layout import resize
+from ..checkpoint import read_checkpoint
+from ..config.values import apply_overrides, flatten, merge_values, saved_config
+from ..data import Data
+from ..engine.distributed.launch import Processes
 from ..errors import UserError
-from ..modeling.encoder import TimmEncoder
+from ..modeling.encoders.timm_encoder import TimmEncoder
+from ..modeling.segmentor import has_own_parts
 from . import rules
 from .deadline import LEAST_STEPS
 from .memory import fitting_pixels
@@ -43,25 +43,25 @@ _SCALE_DETAILS = ("INPUT.MIN_SIZE_", "INPUT.MAX_SIZE_")
 
 def plan_config(
     cfg: CfgNode,
+    data: Data,
     minutes: float | None,
     processes: Processes,
     opts: Sequence[str] = (),
     trains_now: bool = True,
 ) -> Plan:
-    """A whole recipe for `cfg`'s DATASETS.TRAIN.
+    """A whole recipe for `data`, which was opened with `cfg`.
 
     `opts` are the user's overrides, which the plan fits around. With `trains_now`, the time that
     planning takes counts toward the budget.
     """
     minutes, cfg = minutes or DEFAULT_MINUTES, cfg.clone()
-    set_up_torch(cfg)
-    data = prepare_data(cfg, quiet=trains_now)
     began = time.monotonic()
     assert data.train
     logger.info("Planning a run of %g minutes ...", minutes)
     statistics, sizes = measure(data.train), data.train.sizes
+    own_parts = has_own_parts(build_model(cfg))
     own_network = any(key.startswith(_NETWORK_KEYS) for key in opts[::2])
-    own_scale = not takes_scale_factor(cfg) or any(key in _SCALE_KEYS for key in opts[::2])
+    own_scale = not own_parts or any(key in _SCALE_KEYS for key in opts[::2])
     saved_network, saved_scale = _saved_choices(cfg.MODEL.WEIGHTS)
     if own_network or cfg.MODEL.WEIGHTS:
         pretrained = bool(cfg.MODEL.BACKBONE.ENCODER or cfg.MODEL.WEIGHTS)
@@ -85,7 +85,7 @@ def plan_config(
         return chosen + batch
 
     lightest = _applied(cfg, choose(work=0), opts)
-    seconds, _ = step_seconds(_on_one_device(lightest, processes), data.info, window=0.5)
+    seconds, _ = step_seconds(_on_one_device(lightest, processes), data, window=0.5)
     chosen = choose(work=60 * minutes * _batch_pixels(lightest, sizes) / seconds)
     planned = _on_one_device(_applied(cfg, chosen, opts), processes)
     length, end = _length(planned, data, minutes, began if trains_now else None)
@@ -94,11 +94,9 @@ def plan_config(
     return Plan(_title(minutes, cfg, processes), [names, scored, *chosen, length], end)
 
 
-def plan_length(cfg: CfgNode, minutes: float, processes: Processes) -> Plan:
+def plan_length(cfg: CfgNode, data: Data, minutes: float, processes: Processes) -> Plan:
     """A plan that only fits the length of the user's own config to the budget."""
-    set_up_torch(cfg)
     cfg = _on_one_device(cfg, processes)
-    data = prepare_data(cfg, quiet=True)
     length, end = _length(cfg, data, minutes, time.monotonic())
     return Plan(_title(minutes, cfg, processes), [length], end)
 
@@ -121,10 +119,10 @@ def _length(cfg: CfgNode, data: Data, minutes: float, began: float | None) -> tu
     def fitting(seconds: float) -> int:
         return int((end() - time.monotonic() - on_the_way) / seconds)
 
-    seconds, compiles_from = step_seconds(cfg, data.info, window)
+    seconds, compiles_from = step_seconds(cfg, data, window)
     steps = fitting(seconds)
     if steps >= compiles_from:  # The run will find this compilation in PyTorch's cache.
-        seconds, _ = step_seconds(cfg, data.info, window, steps)
+        seconds, _ = step_seconds(cfg, data, window, steps)
         steps = max(fitting(seconds), math.ceil(compiles_from))
     if steps < LEAST_STEPS:
         logger.warning("%g minutes is too short here; planning %d steps.", minutes, LEAST_STEPS)
@@ -144,7 +142,7 @@ def _can_download_encoder() -> bool:
 
 def _saved_choices(weights: str) -> tuple[list[Choice], list[Choice]]:
     """The network and the scale of the checkpoint that is to be fine-tuned."""
-    config: dict[str, Any] = read_checkpoint(weights).get("config", {}) if weights else {}
+    config = read_checkpoint(weights).config if weights else {}
     if not config:
         return [], []
     saved, default = flatten(saved_config(config)), flatten(saved_config({}))
@@ -179,11 +177,8 @@ def _scale(cfg: CfgNode, sizes: np.ndarray) -> float:
     cfg = cfg.clone()
     cfg.INPUT.CROP.ENABLED = False  # The plan may not have completed these keys yet.
     recipe = Recipe.from_config(cfg)
-    if recipe.letterbox:
-        resized = fit_into(sizes, recipe.letterbox)
-    else:
-        resized = fit_shorter_side(sizes, int(np.median(recipe.min_size)), recipe.max_size)
-    return cfg.INPUT.SCALE_FACTOR * float(np.median(resized / sizes))
+    resized = resize(recipe, sizes, int(np.median(recipe.min_size)), cfg.INPUT.SCALE_FACTOR)
+    return float(np.median(resized / sizes))
 
 
 def _batch_pixels(cfg: CfgNode, sizes: np.ndarray) -> float:

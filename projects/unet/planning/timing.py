@@ -11,23 +11,24 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from torch import nn
 
-from ..data import Data, DataInfo
-from ..engine.normalisation import normalise_by
+from ..data import Data
+from ..engine.run.normalisation import normalise_by
 from ..engine.solver import build_optimizer, build_step
-from ..engine.step_path import iterations_worth_compiling
+from ..engine.step.path import iterations_worth_compiling
 from ..hardware import release_freed_memory
-from ..inference import Segmenter
+from ..inference.runtimes.pytorch.segmenter import Segmenter
 from ..loading import build_train_loader
-from ..modeling import initialize_from_data
+from ..metadata.info import DataInfo
+from ..modeling.segmentor import initialize_from_data
 
 _REPORT_FACTOR = 1.5  # The last evaluation also counts regions and draws pictures.
 
 
 def step_seconds(
-    cfg: CfgNode, info: DataInfo, window: float, iterations: int = 1
+    cfg: CfgNode, data: Data, window: float, iterations: int = 1
 ) -> tuple[float, float]:
     """The seconds of a step in a run of `iterations`, and the length from which runs compile."""
-    result = _time_steps(cfg, info, window, iterations)
+    result = _time_steps(cfg, data, window, iterations)
     # Now, since freeing a CUDA graph while the run captures its own is an error.
     gc.collect()
     torch.cuda.empty_cache()
@@ -35,12 +36,10 @@ def step_seconds(
     return result
 
 
-def _time_steps(
-    cfg: CfgNode, info: DataInfo, window: float, iterations: int
-) -> tuple[float, float]:
+def _time_steps(cfg: CfgNode, data: Data, window: float, iterations: int) -> tuple[float, float]:
     cfg = cfg.clone()
     cfg.SOLVER.MAX_ITER = iterations
-    model, loader = _scaled_model(cfg, info), build_train_loader(cfg)
+    model, loader = _scaled_model(cfg, data.info), build_train_loader(cfg, dataset=data.train)
     step = build_step(cfg, model, build_optimizer(cfg, model), loader)
     on_gpu = step.device.type == "cuda"
     with contextlib.closing(loader.batches(0)) as batches:

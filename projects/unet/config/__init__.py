@@ -1,0 +1,7 @@
+"""The keys, and reading, merging and checking configs. Importing it registers the model's parts."""
+
+from .files import load_config
+from .keys import add_unet_config, test_size
+from .lazy_model import build_lazy_model
+
+__all__ = ["add_unet_config", "build_lazy_model", "load_config", "test_size"]

@@ -1,0 +1,149 @@
+"""Finds images that are the same, or nearly."""
+
+import zlib
+
+import cv2
+import numpy as np
+
+from ...regions.counting import merge_groups
+from ..store.cache import Arrays, Cache, Writer, cache_key
+from ..store.parallel import map_on_all_cores
+from ..store.scan import THUMBNAIL, Scan
+
+SAME, NEAR = 2.0, 0.9  # Similarities: of a copy, and the least of a near-duplicate
+VERY_ALIKE = 0.98
+_RESAVED, _JPEG_ERROR = 0.998, 3  # A similarity, and grey levels a pixel
+_BLOCK, _BITS, _NEIGHBOURS = 1024, 14, 4
+
+
+def similar_pairs(
+    scans: list[Scan], cache: Cache, turns: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """P,2 indices into the scans laid end to end, and P similarities: SAME, or a correlation.
+
+    With `turns`, an image is also compared with the others mirrored and turned.
+    """
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([scan.arrays[name] for scan in scans])
+
+    def build(_: Writer) -> Arrays:
+        facts, places = joined("facts"), [(s, i) for s in scans for i in range(len(s.samples))]
+        pairs, similarity = _near(joined("thumbnails"))
+        first, second = facts[pairs[:, 0]], facts[pairs[:, 1]]
+        suspect = (similarity >= _RESAVED) & (first["mask_sum"] == second["mask_sum"])
+        if turns:
+            more, likeness = _near_when_turned(joined("centred"))
+            pairs, similarity = (
+                np.concatenate([pairs, more]),
+                np.concatenate([similarity, likeness]),
+            )
+            # Within one scan, being alike is enough to keep two images on one side.
+            scan_of = np.searchsorted(np.cumsum([len(s.samples) for s in scans]), more, "right")
+            across = scan_of[:, 0] != scan_of[:, 1]
+            suspect = np.concatenate([suspect, across & (likeness >= _RESAVED)])
+        suspects = pairs[suspect]
+        suspect[suspect] = map_on_all_cores(
+            lambda at: _is_resaved(*(places[i] for i in suspects[at])), len(suspects), "Comparing"
+        )
+        sums = facts["image_sum"]
+        if not turns:
+            sums = sums ^ np.array([zlib.crc32(t.data) for t in joined("thumbnails")], np.uint64)
+        copies = links_among(sums)
+        return {
+            "pairs": np.concatenate([pairs, copies]),
+            "similarity": np.concatenate(
+                [np.where(suspect, SAME, similarity), [SAME] * len(copies)]
+            ),
+        }
+
+    arrays, _ = cache.entry(cache_key(["similar", turns, *(scan.key for scan in scans)]), build)
+    return arrays["pairs"], arrays["similarity"]
+
+
+def links_among(keys: np.ndarray) -> np.ndarray:
+    """P,2 pairs that join each of N items to the first with its key. The key 0 joins nothing."""
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    pairs = np.stack([firsts[which], np.arange(len(keys))], axis=1)
+    return pairs[(pairs[:, 0] != pairs[:, 1]) & (keys != 0)]
+
+
+def _orientations(array: np.ndarray) -> list[np.ndarray]:
+    """The eight ways to mirror and turn the first two axes, the unchanged one first."""
+    sides = array, array.swapaxes(0, 1)
+    return [side[::rows, ::columns] for side in sides for rows in (1, -1) for columns in (1, -1)]
+
+
+def _is_resaved(*places: tuple[Scan, int]) -> bool:
+    """Whether two images with as much of each label differ by no more than JPEG makes them."""
+    facts = [scan.facts[index] for scan, index in places]
+    if not any(fact["lossy_image"] for fact in facts) or facts[0]["runs"] < 2:
+        return False
+    if len({scan.arrays["pixels"][scan.rows_of(index)].tobytes() for scan, index in places}) > 1:
+        return False
+    first, second = (scan.image(index) for scan, index in places)
+    return any(
+        (first.shape, first.dtype) == (turned.shape, turned.dtype)
+        and cv2.norm(first, turned, cv2.NORM_L1) <= _JPEG_ERROR * first.size
+        for turned in _orientations(second)
+    )
+
+
+def _near_when_turned(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that are very alike once each is put the way that best fits one fixed pattern."""
+    places = np.arange(THUMBNAIL**2).reshape(THUMBNAIL, THUMBNAIL)
+    orders = np.stack([turned.ravel() for turned in _orientations(places)])
+    coarse = np.random.default_rng(0).standard_normal((4, 4), np.float32)
+    pattern = cv2.resize(coarse, places.shape).ravel()
+    best = (thumbnails @ pattern[orders.argsort(1)].T).argmax(1)
+    upright = np.empty_like(thumbnails)
+    for way, order in enumerate(orders):
+        upright[best == way] = thumbnails[best == way].take(order, 1)
+    pairs, similarity = _near(upright, VERY_ALIKE, rounds=1)
+    turned = best[pairs[:, 0]] != best[pairs[:, 1]]
+    return pairs[turned], similarity[turned]
+
+
+def _near(
+    thumbnails: np.ndarray, least: float = NEAR, rounds: int = 6
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's closest few. Large sets are compared in blocks sorted by random projections."""
+    count, random = len(thumbnails), np.random.default_rng(0)
+    vectors = thumbnails.astype(np.float32)
+    found, scores = [], []
+    for _ in range(1 if count <= 4 * _BLOCK else rounds):
+        projected = vectors @ random.standard_normal((vectors.shape[1], _BITS), np.float32)
+        order = np.argsort((projected > np.median(projected, axis=0)) @ (1 << np.arange(_BITS)))
+        for block in np.array_split(order, 1 if count <= 4 * _BLOCK else count // _BLOCK * 4):
+            similarity = vectors[block] @ vectors[block].T
+            np.fill_diagonal(similarity, 0)
+            rows = np.arange(len(block))
+            for _ in range(_NEIGHBOURS):
+                best = similarity.argmax(axis=1)
+                score = similarity[rows, best]
+                if not (near := score >= least).any():
+                    break
+                found.append(np.sort(np.stack([block[near], block[best[near]]], axis=1), axis=1))
+                scores.append(score[near])
+                similarity[rows, best] = 0
+    if not found:
+        return np.zeros((0, 2), np.int64), np.zeros(0)
+    pairs = np.concatenate(found)
+    _, distinct = np.unique(pairs[:, 0] * count + pairs[:, 1], return_index=True)
+    return pairs[distinct], np.concatenate(scores)[distinct]
+
+
+def connect(count: int, pairs: np.ndarray, largest: np.ndarray | None = None) -> np.ndarray:
+    """For each of `count` items, the first item of the group that the P,2 pairs link it into.
+
+    A pair is skipped if it would make a group larger than its entry of `largest` (P).
+    """
+    if largest is not None and len(pairs):
+        from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and seldom needed
+
+        groups, kept = DisjointSet(pairs.ravel().tolist()), np.zeros(len(pairs), bool)
+        for index, (first, second) in enumerate(pairs.tolist()):
+            fits = groups.subset_size(first) + groups.subset_size(second) <= largest[index]
+            kept[index] = fits and groups.merge(first, second)
+        pairs = pairs[kept]
+    return merge_groups(np.arange(count), pairs[:, 0], pairs[:, 1])

@@ -1,0 +1,1 @@
+"""Decodes each file once, into a cache that training reads."""

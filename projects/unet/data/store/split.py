@@ -1,0 +1,100 @@
+"""A decoded split, which the later stages of the check fill in."""
+
+import functools
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...errors import UserError
+from ...metadata.fingerprints import FINGERPRINT, NONE, History, digest
+from ...metadata.info import DataInfo
+from ...metadata.labels import LabelReading
+from ..problems import Problems, some
+from ..sources.description import Description
+from ..sources.listing import Sample
+from ..sources.source import Source
+from .cache import Cache
+from .samples import SampleStore
+from .scan import Decoding, Scan, scan_samples
+from .statistics import ask_about_fill
+
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$")
+
+
+@dataclass(eq=False)
+class Split:
+    """One listed split, and what the check has found out about it so far."""
+
+    source: Source
+    scan: Scan
+    reading: LabelReading = field(init=False)
+    ids: np.ndarray = field(init=False)  # The class of each of the scan's rows
+    held_out: np.ndarray | None = None  # N booleans, where validation is made from it
+    stored: tuple[SampleStore, np.ndarray] | None = None  # With its anchors
+
+    @functools.cached_property
+    def fingerprints(self) -> np.ndarray:
+        facts = self.scan.facts
+        found = np.zeros(len(facts), FINGERPRINT)
+        found["pixels"], found["lossy"] = facts["image_sum"], facts["lossy_image"]
+        found["group"] = group_keys(self.scan.samples, self.source.description)
+        found["outlines"] = facts["mask_sum"] * ((facts["runs"] > 1) & (facts["dtype"] == 0))
+        found["means"] = self.scan.arrays["means"]
+        return found
+
+
+Subsets = list[tuple[Split, np.ndarray]]  # Splits, with the indices used from each
+
+
+def fingerprints_of(subsets: Subsets) -> np.ndarray:
+    return np.concatenate([NONE, *(s.fingerprints[used] for s, used in subsets)])
+
+
+def group_keys(samples: list[Sample], description: Description) -> np.ndarray:
+    """N digests of what `groups` captures from each path, or else of a Roboflow copy's original."""
+    keys = np.zeros(len(samples), np.uint64)
+    pattern = re.compile(description.groups or _ROBOFLOW_COPY)
+    for index, sample in enumerate(samples):
+        match = (description.groups or ".rf." in sample.name) and pattern.search(sample.name)
+        if match:
+            keys[index] = digest(ascii(match.groups() or match[0]).encode())
+        elif description.groups:
+            raise UserError(f"{sample.image}: does not match `groups` in {description.where}")
+    return keys
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a config, and the model that the data is for, ask of the way it is read."""
+
+    num_classes: int = 0
+    ignore_value: int = 255
+    bgr: bool = False
+    saved: DataInfo | None = None
+    # None: a format-1 model's own data, to be split as it was
+    history: History | None = field(default_factory=History)
+
+
+def decode_split(
+    source: Source, name: str, wanted: Wanted, cache: Cache, problems: Problems
+) -> Split:
+    for found in (source.listing.of(name), source.listing.of("")):
+        problems.errors += found.errors
+        problems.warnings += found.warnings
+    if name == "train" and "" in source.splits:
+        outside = some(sample.image for sample in source.splits[""])
+        problems.warnings.append(f"{outside}: in no split, and so not in `train`")
+    saved, no_data = wanted.saved, source.description.no_data
+    if no_data is None and saved and source.root not in saved.trained_on:
+        no_data = saved.no_data
+    bgr, exif = saved.image.bgr if saved else wanted.bgr, source.description.exif == "apply"
+    scan = scan_samples(source.splits[name], Decoding(bgr, exif, no_data), cache, problems)
+    if wanted.history is not None:
+        ask_about_fill(scan, source.where)
+    if turned := [scan.samples[index].image for index in np.flatnonzero(scan.facts["turned"])]:
+        problems.warnings.append(
+            f"{some(turned)}: turned upright by an EXIF tag, as labelling tools show it; "
+            "see in the overlays of `unet check` that the labels fit"
+        )
+    return Split(source, scan)

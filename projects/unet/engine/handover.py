@@ -1,0 +1,15 @@
+"""Calls what users may override. With Detectron2's signature, it finds its data in the catalogs."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+
+def hand_over(method: Callable[..., Any], *arguments: Any, **handed: Any) -> Any:
+    """Call with `arguments`, and with those of `handed` that it takes."""
+    return method(*arguments, **{name: v for name, v in handed.items() if takes(method, name)})
+
+
+def takes(method: Callable[..., Any], argument: str) -> bool:
+    parameter = inspect.signature(method).parameters.get(argument)
+    return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY

@@ -1,0 +1,1 @@
+"""A run's life in its folder: starting, saving, resuming and logging."""

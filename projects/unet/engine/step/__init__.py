@@ -1,0 +1,1 @@
+"""One optimisation step: eager, compiled or replayed."""

@@ -1,0 +1,89 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from detectron2.modeling import SemanticSegmentor
+from detectron2.structures import ImageList
+from torch import Tensor, nn
+
+from ...modeling import UnetSemSegHead
+from ...modeling.backbone import pad_to_multiple
+from ...modeling.confusion import confusion_matrix
+from ...modeling.fast.folding import true_width
+from ...modeling.segmentor import is_segmentor, normalize, overrides
+
+# The running training mIoU looks at every fourth row and column.
+_METRIC_STRIDE = 4
+
+
+Losses = tuple[dict[str, Tensor], Tensor | None]
+ComputeLosses = Callable[[nn.Module, Tensor, Tensor], Losses]
+
+
+def compute_losses(model: SemanticSegmentor, images: Tensor, targets: Tensor) -> Losses:
+    """What `SemanticSegmentor.forward` computes in training, on tensors, so it can be captured.
+
+    Raw N,C,H,W images and N,H,W targets -> the named losses, and the logits if the head shows them.
+    """
+    if not is_segmentor(model):
+        return model(_as_dicts(images, targets)), None
+    backbone, head = model.backbone, model.sem_seg_head
+    features = backbone(pad_to_multiple(normalize(model, images), backbone.size_divisibility))
+    targets = pad_to_multiple(targets, backbone.size_divisibility, head.ignore_value)
+    if not isinstance(head, UnetSemSegHead) or overrides(
+        head, UnetSemSegHead, "forward", "aux_losses"
+    ):
+        widths = {name: shape.channels for name, shape in backbone.output_shape().items()}
+        _, losses = head({k: true_width(x, widths[k]) for k, x in features.items()}, targets.long())
+        # Stock losses divide by the count of labelled pixels, which may be zero.
+        labelled = (targets != head.ignore_value).any()
+        return {name: torch.where(labelled, loss, 0) for name, loss in losses.items()}, None
+    logits = head.layers(features)
+    return head.losses(logits, targets) | head.aux_losses(features, targets), logits
+
+
+class BatchLosses(nn.Module):
+    """`compute` as a module, in the step's precision."""
+
+    def __init__(
+        self, model: SemanticSegmentor, dtype: torch.dtype, compute: ComputeLosses = compute_losses
+    ) -> None:
+        super().__init__()
+        self.model, self.dtype, self.compute = model, dtype, compute
+        self.device_type = next(model.parameters()).device.type
+
+    def forward(self, batch: Any) -> Losses:
+        """The losses, and a confusion matrix if there are logits.
+
+        `batch` is raw images N,C,H,W with targets N,H,W, or a stock loader's list of dicts.
+        """
+        model, low = self.model, self.dtype != torch.float32
+        with torch.autocast(self.device_type, self.dtype, enabled=low, cache_enabled=False):
+            if isinstance(batch, list) and not is_segmentor(model):
+                return model(batch), None
+            images, targets = self._collate(batch) if isinstance(batch, list) else batch
+            losses, logits = self.compute(model, images, targets)
+            return losses, None if logits is None else _confusion(
+                model.sem_seg_head, logits, targets
+            )
+
+    def _collate(self, dicts: list[dict[str, Any]]) -> tuple[Tensor, Tensor]:
+        model, mean = self.model, self.model.pixel_mean  # The stock model pads with that.
+        images = [sample["image"].to(model.device) - mean for sample in dicts]
+        targets = [sample["sem_seg"].to(model.device) for sample in dicts]
+        return (
+            ImageList.from_tensors(images).tensor + mean,
+            ImageList.from_tensors(targets, 0, model.sem_seg_head.ignore_value).tensor,
+        )
+
+
+def _confusion(head: UnetSemSegHead, logits: Tensor, targets: Tensor) -> Tensor:
+    stride = head.common_stride
+    skip = max(_METRIC_STRIDE // stride, 1)
+    truth = targets[:, stride // 2 :: skip * stride, stride // 2 :: skip * stride]
+    sampled = logits.detach()[..., ::skip, ::skip][..., : truth.shape[1], : truth.shape[2]]
+    return confusion_matrix(sampled.argmax(1), truth, head.num_classes, head.ignore_value)
+
+
+def _as_dicts(images: Tensor, targets: Tensor) -> list[dict[str, Tensor]]:
+    return [{"image": i, "sem_seg": t.long()} for i, t in zip(images, targets, strict=True)]

@@ -1,0 +1,1 @@
+"""What runs the network. Only these parts of `inference` import PyTorch."""

@@ -1,0 +1,1 @@
+"""Files in and out: images, text, whole-or-nothing writes. No PyTorch."""

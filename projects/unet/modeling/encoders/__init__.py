@@ -1,0 +1,1 @@
+"""Encoders that take the place of the UNet's own contracting path."""

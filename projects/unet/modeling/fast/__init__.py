@@ -1,0 +1,1 @@
+"""The same network on the same parameters, in forms that run faster."""

@@ -1,0 +1,38 @@
+"""Views of a model with other layers in place of the plain ones, on the same parameters."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import nn
+
+from ..blocks import Block
+from ..encoders.timm_encoder import TimmEncoder
+
+Makers = Mapping[type, Callable[[Any], nn.Module]]
+
+
+def with_layers(
+    module: nn.Module, makers: Makers, given: Mapping[nn.Module, nn.Module] | None = None
+) -> nn.Module:
+    """Swap the layers that are `given` a stand-in, and make one for the others by their type."""
+    if given and module in given:
+        return given[module]
+    if type(module) in makers:
+        return makers[type(module)](module)
+    if not module._modules or isinstance(module, TimmEncoder):
+        return module
+    view = copy.copy(module)
+    view._modules = {
+        name: None if child is None else with_layers(child, makers, given)
+        for name, child in module._modules.items()
+    }
+    return view
+
+
+def merging_ups(
+    blocks: Mapping[Block, nn.ConvTranspose2d | None], make: Callable[[Block, Any], nn.Module]
+) -> dict[nn.Module, nn.Module]:
+    """Stand-ins for blocks that also do the work of the transposed convolution before them."""
+    stand_ins: dict[nn.Module, nn.Module] = {block: make(block, up) for block, up in blocks.items()}
+    return stand_ins | {up: nn.Identity() for up in blocks.values() if up is not None}

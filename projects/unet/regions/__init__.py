@@ -1,0 +1,1 @@
+"""Connected regions of a class: counting and matching them. No PyTorch."""
