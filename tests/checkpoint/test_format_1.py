@@ -14,6 +14,9 @@ from PIL import Image
 from sklearn.metrics import jaccard_score
 
 from unet import Predictor, load_config
+from unet.checkpoint.files import read_checkpoint
+from unet.data.opening import open_data
+from unet.engine.run.lineage import history_of
 from unet_command import main
 
 RELEASED = Path(__file__).parent / "format_1"
@@ -82,3 +85,13 @@ def test_fine_tuning_never_scores_what_it_was_trained_on():
 def test_its_plan_loads():
     cfg = load_config("output/plan.yaml")
     assert (cfg.SOLVER.OPTIMIZER, cfg.INPUT.SCALE_FACTOR) == ("AdamW", 1)
+
+
+def test_its_data_is_found_from_another_working_folder(tmp_path, monkeypatch):
+    saved = torch.load(WEIGHTS)
+    saved["data"]["trained_on"] = [str(tmp_path / "data")]
+    torch.save(saved, WEIGHTS)
+    monkeypatch.chdir(write_striped(tmp_path / "other/data", range(50, 60)).parent)
+    history = history_of(read_checkpoint(tmp_path / WEIGHTS), load_config())
+    assert len(history.trained) == 12  # Of 14 distinct images
+    assert not history.knows(open_data(["data:all"]).train.fingerprints).any()

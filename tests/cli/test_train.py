@@ -261,3 +261,16 @@ def test_a_stock_heads_key_is_refused_even_at_its_default(runs, capsys, key, def
     for words in (["--config-file", "own.yaml"], [f"MODEL.SEM_SEG_HEAD.{key}", default]):
         assert runs.command(*words) == 1
         assert f"{key} '{default}' does nothing" in capsys.readouterr().err
+
+
+def test_a_users_report_and_sheet_are_kept(runs):
+    Path("out").mkdir()
+    for name in ("report.html", "sheet.png"):
+        Path("out", name).write_text("mine")
+    for _ in range(2):
+        assert runs.command("--resume") == main(["check", "data", "--output", "out"]) == 0
+    assert {Path("out", name).read_text() for name in ("report.html", "sheet.png")} == {"mine"}
+    assert {path.name for path in Path("out").glob("*.unet*") if path.name[0] != "."} == {
+        "report.unet.html",
+        "sheet.unet.png",
+    }

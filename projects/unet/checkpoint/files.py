@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import re
 import struct
 import zipfile
 from collections.abc import Mapping
@@ -133,6 +134,8 @@ def _upgrade_format_1(checkpoint: dict[str, Any]) -> None:
     checkpoint["config"]["INPUT"]["SCALE_FACTOR"] = 1.0
     if data["image"]["dtype"] == "uint16":
         data["levels"] = [0.0, data["max_value"], 0.0, 0.0]
+    if re.match(r"#|.*[,;\t]", data["class_names"][0]):  # It took a legend's heading for a class.
+        data["reading"]["named"] = False
     checkpoint["history"] = None
 
 

@@ -2,6 +2,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from PIL.PngImagePlugin import PngInfo
 
 from ..data import Data, Dataset
 from ..data.check import check_data
@@ -9,14 +10,17 @@ from ..data.problems import some
 from ..data.store.cache import Cache
 from ..data.store.split import Wanted
 from ..errors import UserError, printable
+from ..io.sealed import marked_path
 from .check_sheet import draw_sheet
+
+_MARK = "unet check"
 
 
 def run(args: argparse.Namespace) -> int:
     data, problems = check_data([str(args.dataset)], [], Wanted(), Cache(), every_split=True)
     lines = [*problems.notes, *(_summary(data) if data else [])]
     if data and data.train:
-        path = Path(args.output or "output/check") / "sheet.png"
+        path = marked_path(Path(args.output or "output/check", "sheet.png"), _MARK.encode())
         with problems.collect():
             _save_sheet(data.train, path, with_crops=not problems.errors)
             lines.append(f"Overlays and augmented crops: {path}")
@@ -33,7 +37,9 @@ def _save_sheet(dataset: Dataset, path: Path, with_crops: bool) -> None:
     sheet = draw_sheet(dataset, with_crops)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        sheet.save(path, compress_level=1)
+        text = PngInfo()
+        text.add_text("Software", _MARK)
+        sheet.save(path, compress_level=1, pnginfo=text)
     except OSError as error:
         raise UserError(f"{path}: cannot be written ({error}); choose another --output") from error
 

@@ -19,6 +19,7 @@ from .store.cache import Cache
 from .store.split import Split, Subsets, Wanted, decode_split, fingerprints_of
 from .store.statistics import measure_pixels, report_outliers
 
+_NO_DATA_ADVICE = ". If no-data has taken the rest, add `no_data: none` to the description"
 Splits = dict[tuple[str, str], Split]  # By the names of the source and the split
 
 
@@ -143,7 +144,7 @@ def _check_classes(data: Data, problems: Problems) -> None:
             held = f"only `{present[0]}`" if len(present) else "no class"
             problems.errors.append(
                 f"{dataset.name}: apart from void, its labels hold {held}, so there is "
-                "nothing to learn or score"
+                "nothing to learn or score" + _NO_DATA_ADVICE * dataset.has_no_data
             )
         elif len(present) < len(names):
             absent = some(names[dataset.class_pixels == 0])

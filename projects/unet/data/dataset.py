@@ -41,6 +41,7 @@ class Dataset:
         self._index_in = np.concatenate([used for _, used in subsets])
         facts = np.concatenate([part.facts[used] for part, used in subsets])
         self.sizes = np.stack([facts["height"], facts["width"]], axis=1).astype(np.int64)
+        self.has_no_data = any(part.has_no_data for part in self._parts)
         self._pixel_sizes = facts["pixel_size"]
         # What the check found of a test set: the files that it does not score, and why; and those
         # that it does although they are much like a training image.

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from detectron2.config import CfgNode
 
@@ -31,12 +32,14 @@ def open_data(
     cache_dir: str = "",
     cache_gb: float = 50,
     history: History | None = NO_HISTORY,
+    pixel_size: float | None = None,
 ) -> Data:
     """Check and cache the data, and enter it in Detectron2's catalogs.
 
     `saved` is a trained model's DataInfo: labels and pixels are then read as they were for it.
     `history`, by default that model's, keeps its training images out of the score and old images
     on their side of a split. None splits the data as a format-1 run did.
+    `pixel_size` is that of a model to fine-tune.
     """
     train, test = (
         [names] if isinstance(names, str) else list(map(str, names)) for names in (train, test)
@@ -44,7 +47,7 @@ def open_data(
     if not train and not test:
         raise UserError("No data set is given: use `--data FOLDER`, or set DATASETS.TRAIN.")
     history = saved.history if saved and history is NO_HISTORY else history
-    wanted = Wanted(num_classes, ignore_value, bgr, saved, history)
+    wanted = Wanted(num_classes, ignore_value, bgr, saved, pixel_size, history)
     data, problems = check_data(train, test, wanted, Cache(cache_dir, cache_gb))
     for note in problems.notes:
         logger.info(note)
@@ -56,11 +59,7 @@ def open_data(
     return data
 
 
-def prepare_data(
-    cfg: CfgNode,
-    saved: DataInfo | None = None,
-    history: History | None = NO_HISTORY,
-) -> Data:
+def prepare_data(cfg: CfgNode, saved: DataInfo | None = None, **lineage: Any) -> Data:
     """Open the config's data sets, and write what they decide into it. Idempotent."""
     head = cfg.MODEL.SEM_SEG_HEAD
     if cfg.INPUT.FORMAT not in ("RGB", "BGR", "L"):
@@ -74,7 +73,7 @@ def prepare_data(
         bgr=cfg.INPUT.FORMAT == "BGR",
         cache_dir=cfg.DATALOADER.CACHE_DIR,
         cache_gb=cfg.DATALOADER.CACHE_GB,
-        history=history,
+        **lineage,
     )
     fill_config(cfg, data)
     return data

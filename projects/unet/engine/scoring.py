@@ -17,14 +17,14 @@ from ..checkpoint import Checkpoint, RunFolder, read_checkpoint
 from ..checkpoint.weights import load_all_weights
 from ..data import Data, Dataset, prepare_data
 from ..data.catalog import enter_in_catalogs
-from ..data.sources.source import open_source, parse_name
 from ..errors import UserError
 from ..evaluation import UnetEvaluator, evaluate_dataset
 from ..inference.runtimes.pytorch.segmenter import Segmenter
+from ..io.sealed import marked_path
 from .distributed.ranks import on_main
 from .handover import takes
 from .run.config_file import prepare_config
-from .run.lineage import history_of
+from .run.lineage import history_of, root_of
 from .run.logs import close_log_file, open_log_file, start_log
 from .run.normalisation import normalise_as_saved
 from .run.start import require_same_network
@@ -53,7 +53,9 @@ def score(
             Segmenter.from_config(cfg, model, dataset.info),
             dataset,
             evaluator,
-            report=Path(cfg.OUTPUT_DIR, name) if report else None,
+            report=marked_path(Path(cfg.OUTPUT_DIR, name), b"<title>Evaluation of ")
+            if report
+            else None,
             subject=report,
             metrics_file=curves if curves.exists() else None,
         )
@@ -141,22 +143,15 @@ def _open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> Data:
     """Read DATASETS.TEST as the model's own data was read, leaving out what it was trained on."""
     info = checkpoint.info
     if not cfg.DATASETS.TEST:  # The training data brings its validation split.
-        cfg.DATASETS.TRAIN = tuple(filter(_root_of, cfg.DATASETS.TRAIN))
+        cfg.DATASETS.TRAIN = tuple(filter(root_of, cfg.DATASETS.TRAIN))
     elif info:  # The training data itself, where it still lies, also shows near-duplicates.
         saved = checkpoint.config["DATASETS"]["TRAIN"]
-        cfg.DATASETS.TRAIN = tuple(name for name in saved if _root_of(name) in info.trained_on)
+        cfg.DATASETS.TRAIN = tuple(name for name in saved if root_of(name) in info.trained_on)
     if cfg.DATASETS.TRAIN or cfg.DATASETS.TEST:
         data = prepare_data(cfg, info, history=history_of(checkpoint, cfg))
     if not cfg.DATASETS.TEST:
         raise UserError("There is nothing to score: give --data, or set DATASETS.TEST.")
     return data
-
-
-def _root_of(name: str) -> str:
-    try:
-        return open_source(parse_name(name)[0]).root
-    except UserError:
-        return ""
 
 
 def _open_evaluation_folder(output_dir: str) -> str:

@@ -195,7 +195,7 @@ class UnetTrainer(DefaultTrainer):
         if self._seed_is_fresh:
             self.cfg.SEED = saved.config["SEED"]
         if saved.info != self.data.info:
-            self.data = prepare_data(self.cfg, saved.info, known)
+            self.data = prepare_data(self.cfg, saved.info, history=known)
 
     def _open_folder(self) -> None:
         logs.open_log_file(self.folder.path)

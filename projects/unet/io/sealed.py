@@ -1,10 +1,13 @@
-"""YAML files that end in their own checksum, so that one that a user has edited is kept.
+"""Tells this project's files from a user's, which are never overwritten.
 
-A file's `kind` is part of that line, so one kind never replaces another.
+A YAML file ends in its own checksum, so that an edit shows. Its `kind` is part of that line,
+ so one kind never replaces another.
 """
 
 import hashlib
 import itertools
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from .files import write_atomically
@@ -23,10 +26,24 @@ def is_replaceable(path: Path, kind: str) -> bool:
 
 
 def replaceable_path(path: Path, kind: str) -> Path:
-    """The first of a.yaml, a.resolved.yaml, a.resolved-2.yaml and so on that is replaceable."""
-    endings = itertools.chain(["", ".resolved"], (f".resolved-{n}" for n in itertools.count(2)))
-    paths = (path.with_stem(path.stem + ending) for ending in endings)
-    return next(path for path in paths if is_replaceable(path, kind))
+    return _first_name(path, ".resolved", lambda other: is_replaceable(other, kind))
+
+
+def marked_path(path: Path, mark: bytes) -> Path:
+    """For a file that nobody edits, and which has `mark` among its first bytes."""
+
+    def is_free(other: Path) -> bool:
+        with suppress(OSError), other.open("rb") as file:
+            return mark in file.read(1024)
+        return not other.exists()
+
+    return _first_name(path, ".unet", is_free)
+
+
+def _first_name(path: Path, ending: str, is_free: Callable[[Path], bool]) -> Path:
+    """Of a.yaml, a.resolved.yaml, a.resolved-2.yaml and so on."""
+    endings = itertools.chain(["", ending], (f"{ending}-{n}" for n in itertools.count(2)))
+    return next(filter(is_free, (path.with_stem(path.stem + end) for end in endings)))
 
 
 def _sealed(kind: str, content: bytes) -> bytes:

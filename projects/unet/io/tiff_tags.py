@@ -13,7 +13,8 @@ _MODEL_TYPE, _RASTER_TYPE, _GEOGRAPHIC, _PROJECTED, _LINEAR_UNIT = 1024, 1025, 2
 _IN_DEGREES = _PIXEL_IS_POINT = 2
 _USER_DEFINED = 32767
 _MAP_UNITS = {9002: 0.3048, 9003: 1200 / 3937, 9036: 1000.0}  # In metres
-_DEGREE = 111_320.0
+_DEGREE, _EARTH_RADIUS, _WEB_MERCATOR = 111_320.0, 6_378_137.0, 3857
+_MAY_BE_FEET = range(2222, 3761), range(6405, 6627)  # EPSG codes among which the state planes lie
 _UNITS = {
     **dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns"), 1e-6),
     **{"nm": 1e-9, "mm": 1e-3, "å": 1e-10},
@@ -64,12 +65,16 @@ def _geo(tags: Any, keys: dict[int, int]) -> Geo | None:
     return Geo(tuple(map(float, (a, b, c, d, e, f))), 0 if crs == _USER_DEFINED else crs)
 
 
-def _ground_size(geo: Geo, keys: dict[int, int]) -> float:
+def _ground_size(geo: Geo, keys: dict[int, int]) -> float | None:
     """The side of a square of a pixel's area."""
-    a, b, _, d, e, latitude = geo.transform
+    a, b, _, d, e, north = geo.transform
     side = math.sqrt(abs(a * e - b * d))
     if keys.get(_MODEL_TYPE) == _IN_DEGREES or (_GEOGRAPHIC in keys and _PROJECTED not in keys):
-        return side * _DEGREE * math.sqrt(math.cos(math.radians(min(abs(latitude), 80))))
+        return side * _DEGREE * math.sqrt(math.cos(math.radians(min(abs(north), 80))))
+    if geo.crs == _WEB_MERCATOR:  # Its metres are true only at the equator.
+        return side / math.cosh(north / _EARTH_RADIUS)
+    if _LINEAR_UNIT not in keys and any(geo.crs in codes for codes in _MAY_BE_FEET):
+        return None
     return side * _MAP_UNITS.get(keys.get(_LINEAR_UNIT, 0), 1.0)
 
 

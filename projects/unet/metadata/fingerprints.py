@@ -11,15 +11,15 @@ FINGERPRINT = np.dtype(
         ("pixels", "<u8"),  # `pixel_digest`
         ("group", "<u8"),  # Of the group that its name puts it in, or 0
         # These three find a JPEG copy.
-        ("outlines", "<u4"),  # Of its mask; 0 if that is empty or the image is not 8-bit
+        ("areas", "<u4"),  # A digest of its labels' areas; 0 for one label, or a deep image
         ("lossy", "u1"),
         ("means", "u1", (64,)),  # Of 8x8 blocks
     ]
 )
 NONE = np.zeros(0, FINGERPRINT)
 _GRID = 64
-_JPEG_ERROR = 2  # Of a block's mean
-_MOST_COMPARED = 64  # Images with the very same mask
+_JPEG_ERROR, _WORST_JPEG_ERROR = 1.0, 4  # Of a block's mean, in grey levels
+_MOST_COMPARED = 64  # Images with the very same areas
 
 
 def digest(*parts: bytes) -> int:
@@ -88,12 +88,22 @@ def _distinct(*parts: np.ndarray) -> np.ndarray:
 def is_among(images: np.ndarray, known: np.ndarray) -> np.ndarray:
     """For each of N fingerprints, whether it is a known image or a JPEG copy of one."""
     found = np.isin(images["pixels"], known["pixels"])
-    order = np.argsort(known["outlines"])
-    outlines = known["outlines"][order]
-    first = np.searchsorted(outlines, images["outlines"], "left")
-    end = np.searchsorted(outlines, images["outlines"], "right")
-    for index in np.flatnonzero(~found & (first < end) & (images["outlines"] != 0)):
+    order = np.argsort(known["areas"])
+    areas = known["areas"][order]
+    first = np.searchsorted(areas, images["areas"], "left")
+    end = np.searchsorted(areas, images["areas"], "right")
+    for index in np.flatnonzero(
+        ~found & (first < end) & (images["areas"] != 0) & (images["lossy"] | known["lossy"].any())
+    ):
         image, others = images[index], known[order[first[index] : end[index]][:_MOST_COMPARED]]
-        errors = abs(others["means"].astype(int) - image["means"]).max(1)
-        found[index] = ((errors <= _JPEG_ERROR) & (others["lossy"] | image["lossy"])).any()
+        ways = np.reshape(orientations(image["means"].reshape(8, 8)), (8, 1, 64))
+        errors = abs(others["means"].astype(int) - ways)
+        alike = (errors.mean(2) <= _JPEG_ERROR) & (errors.max(2) <= _WORST_JPEG_ERROR)
+        found[index] = (alike & (others["lossy"] | image["lossy"])).any()
     return found
+
+
+def orientations(array: np.ndarray) -> list[np.ndarray]:
+    """The eight ways to mirror and turn the first two axes, the unchanged one first."""
+    sides = array, array.swapaxes(0, 1)
+    return [side[::rows, ::columns] for side in sides for rows in (1, -1) for columns in (1, -1)]

@@ -11,8 +11,9 @@ from .info import DataInfo
 
 GRID = 96  # Statistics come from at most this many rows and columns.
 _TAIL = 0.005  # The share of hot or dead pixels that count for nothing
-_FAR_SPANS, _FAR_DIMMER = 2, 8
-_FILL_GAP = 8  # Times the span of the other values
+_FAR_SPANS, _FAR_MEAN = 2, 0.25  # Training ranges, by which an image's ends or mean may lie outside
+_FAR_DIMMER, _ALL_DIMMER = 8, 3  # The second, if its darkest pixels are as much darker too
+_FILL_GAP = 1  # Times the span of the other values
 
 
 class Levels(NamedTuple):
@@ -65,12 +66,13 @@ def require_in_range(levels: Levels, info: DataInfo, name: object) -> None:
     if info.levels is None:
         return
     low, high, dimmest_mean, dimmest_high = info.levels
-    reach = _FAR_SPANS * (high - low)
-    beyond = levels.low < low - reach or levels.high > high + reach
-    dimmer = (
-        0 < levels.mean * _FAR_DIMMER < dimmest_mean and levels.high * _FAR_DIMMER < dimmest_high
-    )
-    if beyond or (dimmer and low >= 0 and levels.low < levels.high):
+    span = high - low
+    beyond = max(low - levels.low, levels.high - high) > _FAR_SPANS * span
+    beyond |= max(low - levels.mean, levels.mean - high) > _FAR_MEAN * span
+    # An empty field is dim too, but keeps the camera's dark level.
+    dimmer = _FAR_DIMMER if levels.low * _ALL_DIMMER >= low else _ALL_DIMMER
+    is_dim = 0 < levels.mean * dimmer < dimmest_mean and levels.high * dimmer < dimmest_high
+    if beyond or (is_dim and low >= 0 and levels.low < levels.high):
         raise UserError(
             f"{name}: its pixels run from {levels.low:g} to {levels.high:g}, far from the {low:g} "
             f"to {high:g} of training. Bring it to the same units, tag its no-data value, or train "

@@ -312,3 +312,28 @@ def test_a_saved_model_asks_about_another_palette(tmp_path, reordered):
     save(tmp_path / "b/dataset.yaml", "encoding: color")
     scored = open_data([], [other], saved=saved).test[0]
     np.testing.assert_array_equal(masks_of(scored), expected((4, 5)))
+
+
+def test_evenly_stepped_values_are_a_class_each(tmp_path):
+    name = write_set(
+        tmp_path,
+        lambda seed: (labels(seed) + 1) * 10 * (np.arange(32) > 0).astype("u1"),
+        description="void: 0",
+    )
+    assert open_data([name]).info.label_values == [10, 20, 30]
+
+
+def test_objects_numbered_through_the_whole_set_are_a_question(tmp_path):
+    def numbered(seed):
+        return np.where(labels(seed), labels(seed) + 2 * seed, 0).astype(np.uint8)
+
+    assert (
+        "seem to number objects"
+        in inspect(write_set(tmp_path, numbered, splits={"": range(10)}))[1]
+    )
+
+
+@pytest.mark.parametrize("title", ["Defect classes", "3"])
+def test_a_legends_title_is_no_class(tmp_path, title):
+    save(tmp_path / "classes.txt", f"{title}\nbackground\nspot\ndent\n")
+    assert open_data([write_set(tmp_path)]).info.class_names == ["background", "spot", "dent"]

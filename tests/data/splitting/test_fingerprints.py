@@ -122,3 +122,25 @@ def test_nothing_is_held_out_of_what_was_all_trained_on(tmp_path):
 def test_a_hundred_thousand_images_take_under_ten_megabytes():
     saved = history_to_save(History(np.zeros(80_000, FINGERPRINT), np.zeros(20_000, FINGERPRINT)))
     assert sum(rows.nbytes for rows in saved.values()) < 10e6
+
+
+@pytest.mark.parametrize("extension", ["jpg", "webp"])
+def test_lossy_turned_copies_are_known_with_the_training_data_gone(tmp_path, extension):
+    for seed in range(8):
+        write(tmp_path / "old", f"{seed}.png", *scene(seed))
+    for seed in range(10):
+        image, mask = map(np.rot90, scene(seed))
+        save(tmp_path / f"new/images/{seed}.{extension}", image)
+        save(tmp_path / f"new/masks/{seed}.png", mask)
+    old = open_data([f"{tmp_path / 'old'}:all"])
+    new = open_data([], [str(tmp_path / "new")], saved=old.info, history=old.history)
+    assert names_of(new.test[0]) == [f"images/{seed}.{extension}" for seed in (8, 9)]
+
+
+def test_groups_hold_in_a_moved_split_that_was_never_opened(tmp_path):
+    for seed, split in enumerate(["train", "train", "val", "test", "test"]):
+        write(tmp_path / "a", f"p{seed % 4}_png.rf.{seed}.png", *scene(seed), split)
+    old = open_data([str(tmp_path / "a")])
+    moved = (tmp_path / "a").rename(tmp_path / "b")
+    new = open_data([], [f"{moved}:test"], saved=old.info, history=old.history)
+    assert names_of(new.test[0]) == ["images/test/p3_png.rf.3.png"]

@@ -20,9 +20,9 @@ def no_data_tag(value):
     return [(42113, "s", 0, str(value), True)]
 
 
-def geo_tags(size=0.5, x=1000.0, crs=32633, point=False):
+def geo_tags(size=0.5, x=1000.0, crs=32633, point=False, y=60.0):
     keys = [1, 1, 0, 2, 1025, 0, 1, 1 + point, 2048 if crs == 4326 else 3072, 0, 1, crs]
-    ties = (0, 0, 0, x, 60.0, 0)
+    ties = (0, 0, 0, x, y, 0)
     return [(33550, "d", 3, (size, size, 0)), (33922, "d", 6, ties), (34735, "H", 12, keys)]
 
 
@@ -109,7 +109,8 @@ def test_an_untagged_fill_value_is_a_question(tmp_path, line, ignored):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "trained", "given"), [("u2", 1, 16), ("u2", 16, 1), ("f4", 1 / 4096, 1 / 16)]
+    ("dtype", "trained", "given"),
+    [("u2", 1, 16), ("u2", 16, 1), ("u2", 16, 4), ("f4", 1 / 4096, 1 / 16)],
 )
 def test_an_image_in_other_units_is_refused_by_name(tmp_path, dtype, trained, given):
     def scaled(factor):
@@ -156,6 +157,8 @@ def test_labels_must_lie_where_their_image_does(tmp_path, mask_tags, finding):
     [
         ({"extratags": geo_tags(0.3)}, 0.3),
         ({"extratags": geo_tags(1e-5, 10, 4326)}, 1.1132 * 0.5**0.5),
+        ({"extratags": geo_tags(2, crs=3857, y=8_399_738)}, 1.0),  # At 60 degrees north
+        ({"extratags": geo_tags(2, crs=2263)}, None),  # In feet, which the file does not say
         ({"imagej": True, "resolution": (4, 4), "metadata": {"unit": "micron"}}, 0.25e-6),
         ({"ome": True, "metadata": {"PhysicalSizeX": 30, "PhysicalSizeXUnit": "nm"}}, 30e-9),
         ({"resolution": (20_000, 20_000), "resolutionunit": "CENTIMETER"}, 0.5e-6),
@@ -237,3 +240,37 @@ def test_an_image_whose_zero_is_white_is_read_as_it_is_shown(tmp_path):
     np.testing.assert_array_equal(
         read_image(tmp_path / "a.tif")[..., 0], Image.open(tmp_path / "a.tif")
     )
+
+
+def test_naming_a_no_data_value_changes_no_images_identity(tmp_path):
+    name = write_tiffs(tmp_path, with_edge("u2", 5000, False))
+    before = open_data([name]).train.fingerprints["pixels"]
+    save(tmp_path / "dataset.yaml", "no_data: 5000")
+    np.testing.assert_array_equal(open_data([name]).train.fingerprints["pixels"], before)
+
+
+def test_an_image_centred_on_zero_is_refused_by_a_model_of_zero_to_one(tmp_path):
+    def dark(seed):
+        return (measured(seed, "f4") / 4000) ** 8
+
+    info = open_data(
+        [write_tiffs(tmp_path, lambda p, seed: tifffile.imwrite(p, dark(seed), photometric="rgb"))]
+    ).info
+    with pytest.raises(UserError, match="its pixels run from"):
+        model_input(2 * dark(9) - 1, info)
+
+
+def test_a_transparent_edge_is_no_data_to_a_colour_model(tmp_path):
+    alpha = 255 * (labels(0) > 0).astype(np.uint8)
+    raster = model_input(np.dstack([picture(0), alpha]), open_data([write_set(tmp_path)]).info)
+    np.testing.assert_array_equal(raster.valid, alpha > 0)
+    np.testing.assert_array_equal(raster.pixels[alpha > 0], picture(0)[alpha > 0])
+
+
+@pytest.mark.parametrize(("inherited", "own"), [(0.25, 0.25), (0.01, 0.5)])
+def test_fine_tuning_keeps_the_models_pixel_size_where_it_can(tmp_path, inherited, own):
+    name = write_tiffs(
+        tmp_path, lambda p, seed: tifffile.imwrite(p, picture(seed), extratags=geo_tags())
+    )
+    train = open_data([name], pixel_size=inherited).train
+    assert (train.info.pixel_size, set(train.zooms)) == (own, {0.5 / own})

@@ -120,7 +120,7 @@ def test_changes_that_cannot_be_applied_are_refused(runs):
         ({"MODEL__BACKBONE__FREEZE_AT": 1}, "other layers frozen"),
         ({"MODEL__BACKBONE__UNET_CHANNELS": [8, 8, 8]}, "another network"),
         ({"MODEL__BACKBONE__ACTIVATION": "SiLU"}, "another network"),
-        ({"DATASETS__TRAIN": write_blocks(runs.root / "four", classes=4)}, "none of the images"),
+        ({"DATASETS__TRAIN": write_blocks(runs.root / "four", classes=4)}, "class"),
     ]:
         with pytest.raises(UserError, match=message):
             runs.train(**settings)

@@ -29,7 +29,8 @@ def ask_about_objects(evidence: Evidence, kind: str, void: Sequence[int] = ()) -
     # Classes are there or not, whatever their ids. Objects are counted up from 1 in each mask.
     counted = gapless and len(set(held)) >= 3 and np.bincount(held).max() <= 0.6 * len(held)
     many = count >= 100 or (count >= 16 and gapless) or (count >= 32 and np.median(held) >= 8)
-    if counted or (many and np.median(shares) < 0.01):
+    unshared = count == len(keys) >= 16  # Numbered through the whole data set
+    if counted or unshared or (many and np.median(shares) < 0.01):
         tally = summary.tally(kind, left_out)
         options = [one_foreground(evidence, kind, void)] * (0 in tally.keys)
         if kind == "index" and not gapless and not tally.filling[tally.keys > 0].any():

@@ -80,7 +80,8 @@ def _class_values(evidence: Evidence) -> list[int]:
         _ask_about_odd_values(evidence, seen, ids)
     if legend.encoding != "index" and top >= wanted:
         are_levels = len(seen) == wanted and top > _LARGEST_GAP
-        if _evenly_spaced(seen) and (are_levels or not (wanted or are_ids(ids) or seen != ids)):
+        are_steps = not are_ids(ids) or (len(seen) > 2 and seen[1] - seen[0] >= 5)  # 10, 20, 30
+        if _evenly_spaced(seen) and (are_levels or (are_steps and not wanted and seen == ids)):
             return seen
         if not wanted and not are_ids(ids):
             _ask_about_levels(evidence, seen, top)

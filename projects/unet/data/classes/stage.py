@@ -44,7 +44,7 @@ def new_info(
         *(spec, classes.names, colors, ignore, [], [], 255.0, classes.reading),
         exif=leading[0].description.exif == "apply",
         no_data=leading[0].description.no_data,
-        pixel_size=common_pixel_size(scans),
+        pixel_size=common_pixel_size(scans, wanted.pixel_size),
     )
 
 

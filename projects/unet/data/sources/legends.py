@@ -91,6 +91,8 @@ def _without_title(lines: list[str]) -> list[str]:
         return lines
     could_be_class = lines[0].lower() in _ALSO_CLASSES and plain_name(lines[1]) != BACKGROUND
     is_title = lines[0].endswith(":") or (_is_heading(lines[0]) and not could_be_class)
+    is_title |= bool(_words(lines[0]) & _NAME_WORDS) and plain_name(lines[1]) == BACKGROUND
+    is_title |= lines[0] == str(len(lines) - 1) and not lines[1][0].isdecimal()  # Their count
     return lines[1:] if is_title or (0 in _numbered(lines[1:]) and not _numbered(lines)) else lines
 
 

@@ -5,6 +5,7 @@ import zlib
 import cv2
 import numpy as np
 
+from ...metadata.fingerprints import orientations
 from ...regions.counting import merge_groups
 from ..store.cache import Arrays, Cache, Writer, cache_key
 from ..store.parallel import map_on_all_cores
@@ -68,12 +69,6 @@ def links_among(keys: np.ndarray) -> np.ndarray:
     return pairs[(pairs[:, 0] != pairs[:, 1]) & (keys != 0)]
 
 
-def _orientations(array: np.ndarray) -> list[np.ndarray]:
-    """The eight ways to mirror and turn the first two axes, the unchanged one first."""
-    sides = array, array.swapaxes(0, 1)
-    return [side[::rows, ::columns] for side in sides for rows in (1, -1) for columns in (1, -1)]
-
-
 def _is_resaved(*places: tuple[Scan, int]) -> bool:
     """Whether two images with as much of each label differ by no more than JPEG makes them."""
     facts = [scan.facts[index] for scan, index in places]
@@ -85,14 +80,14 @@ def _is_resaved(*places: tuple[Scan, int]) -> bool:
     return any(
         (first.shape, first.dtype) == (turned.shape, turned.dtype)
         and cv2.norm(first, turned, cv2.NORM_L1) <= _JPEG_ERROR * first.size
-        for turned in _orientations(second)
+        for turned in orientations(second)
     )
 
 
 def _near_when_turned(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pairs that are very alike once each is put the way that best fits one fixed pattern."""
     places = np.arange(THUMBNAIL**2).reshape(THUMBNAIL, THUMBNAIL)
-    orders = np.stack([turned.ravel() for turned in _orientations(places)])
+    orders = np.stack([turned.ravel() for turned in orientations(places)])
     coarse = np.random.default_rng(0).standard_normal((4, 4), np.float32)
     pattern = cv2.resize(coarse, places.shape).ravel()
     best = (thumbnails @ pattern[orders.argsort(1)].T).argmax(1)

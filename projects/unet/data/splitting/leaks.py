@@ -8,10 +8,11 @@ from ...errors import UserError
 from ...metadata.fingerprints import History, is_among
 from ..problems import Problems, some
 from ..store.cache import Cache
+from ..store.scan import scan_samples
 from ..store.split import Split, Subsets, fingerprints_of
 from .copies import SAME, connect, similar_pairs
 
-_VERY_NEAR = 0.995
+_VERY_NEAR, _PROBES = 0.995, 32
 
 
 @dataclass
@@ -53,7 +54,7 @@ def drop_leaks(
     for split, used in tested:
         at, own = starts[split] + used, split.fingerprints[used]
         known = is_among(own, history.trained)
-        grouped = np.isin(own["group"], _trained_groups(split, trained, history))
+        grouped = np.isin(own["group"], _trained_groups(split, trained, history, cache))
         leaked = (copies[at] >= 0) | known | grouped
         for index, is_known in zip(at[leaked], known[leaked], strict=True):
             reason = "was trained on" if is_known else "is in a group that is also trained on"
@@ -78,6 +79,14 @@ def _twins(count: int, pairs: np.ndarray, training: np.ndarray) -> np.ndarray:
     return by_group[groups]
 
 
-def _trained_groups(split: Split, trained: Subsets, history: History) -> np.ndarray:
+def _trained_groups(split: Split, trained: Subsets, history: History, cache: Cache) -> np.ndarray:
     now = fingerprints_of([m for m in trained if m[0].source.root == split.source.root])["group"]
-    return np.concatenate([now[now != 0], history.trained_groups(split.fingerprints)])
+    images = split.fingerprints
+    if np.isin(images["group"][images["group"] != 0], history.trained["group"]).any():
+        # The images that show it to be the same data may lie in a split that is not open.
+        samples = split.source.listing.samples
+        probe = scan_samples(
+            samples[:: len(samples) // _PROBES + 1], split.scan.decoding, cache, Problems()
+        )
+        images = np.concatenate([images, Split(split.source, probe).fingerprints])
+    return np.concatenate([now[now != 0], history.trained_groups(images)])

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 ABSENT = -1  # The offset of what did not fit
-_FORMAT = 6  # Raise this when decoding changes.
+_FORMAT = 7  # Raise this when decoding changes.
 _STEP = 2**28  # Room is claimed in steps, so that concurrent builders see each other's claims.
 _LEFT_FREE = 2**30  # For checkpoints on the same disk
 _ALIGN = 64

@@ -53,11 +53,7 @@ class Decoding:
     no_data: float | None = None
 
     def image(self, stored: Raster) -> Raster:
-        """The image, with zeros for its invalid pixels."""
-        image = stored.as_image(self.exif, self.no_data)
-        if image.valid is not None:
-            image.pixels = np.where(image.valid[..., None], image.pixels, 0)
-        return image
+        return stored.as_image(self.exif, self.no_data)
 
     def ordered(self, pixels: np.ndarray) -> np.ndarray:
         return swap_red_and_blue(pixels) if self.bgr else pixels
@@ -67,7 +63,12 @@ class Decoding:
         image = self.image(read_raster(sample.image))
         if image.pixels.shape != (facts["height"], facts["width"], facts["channels"]):
             raise UserError(f"{sample.image}: has changed since it was checked")
-        return replace(image, pixels=self.ordered(image.pixels))
+        pixels = (
+            image.pixels
+            if image.valid is None
+            else np.where(image.valid[..., None], image.pixels, 0)
+        )
+        return replace(image, pixels=self.ordered(pixels))
 
 
 def read_labels(sample: Sample, image: Raster, orientation: int = 1) -> RawLabels:
@@ -208,8 +209,8 @@ def _measure(index: int, sample: Sample, decoding: Decoding, writer: Writer) -> 
         *(index, height, width, channels, len(raw.values), len(raw.codes)),
         0 if valid is None else valid.size - np.count_nonzero(valid),
         *(DTYPES.index(pixels.dtype.type.__name__), raw.kind, raw.lossy, opaque),
-        *(orientation in range(2, 9), image.lossy),
-        shown.max() if is_deep else 255,
+        *(orientation in range(2, 9), image.lossy or sample.image.lower().endswith(".webp")),
+        shown.max(initial=0, where=True if valid is None else valid[..., None]) if is_deep else 255,
         measure_levels(samples[..., : channels - opaque]) if is_deep else (0, 0, 0, np.nan),
         *(np.nan if n is None else n for n in (image.pixel_size, stored.no_data, raw.no_data)),
         *(pixel_digest(shown, centred), zlib.crc32(raw.lengths.data)),

@@ -39,7 +39,10 @@ class Split:
         found = np.zeros(len(facts), FINGERPRINT)
         found["pixels"], found["lossy"] = facts["image_sum"], facts["lossy_image"]
         found["group"] = group_keys(self.scan.samples, self.source.description)
-        found["outlines"] = facts["mask_sum"] * ((facts["runs"] > 1) & (facts["dtype"] == 0))
+        # A sum over each mask's pixel counts, so that neither turns nor other values change it
+        mixed = (self.scan.arrays["pixels"].astype(np.uint64) * np.uint64(2654435761)) ** 2 >> 16
+        areas = np.add.reduceat(mixed, np.cumsum(facts["rows"]) - facts["rows"])
+        found["areas"] = areas * ((facts["rows"] > 1) & (facts["dtype"] == 0))
         found["means"] = self.scan.arrays["means"]
         return found
 
@@ -72,6 +75,7 @@ class Wanted:
     ignore_value: int = 255
     bgr: bool = False
     saved: DataInfo | None = None
+    pixel_size: float | None = None  # Of a model to fine-tune
     # None: a format-1 model's own data, to be split as it was
     history: History | None = field(default_factory=History)
 
@@ -86,7 +90,12 @@ def decode_split(
         outside = some(sample.image for sample in source.splits[""])
         problems.warnings.append(f"{outside}: in no split, and so not in `train`")
     saved, no_data = wanted.saved, source.description.no_data
-    if no_data is None and saved and source.root not in saved.trained_on:
+    # The model's own data had that value from its tags, and is cached without it.
+    if (
+        no_data is None
+        and saved
+        and (source.root not in saved.trained_on or wanted.history is None)
+    ):
         no_data = saved.no_data
     bgr, exif = saved.image.bgr if saved else wanted.bgr, source.description.exif == "apply"
     scan = scan_samples(source.splits[name], Decoding(bgr, exif, no_data), cache, problems)

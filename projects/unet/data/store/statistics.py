@@ -83,12 +83,14 @@ def measure_pixels(subsets: list[tuple[Scan, np.ndarray]], info: DataInfo) -> Da
     return replace(info, max_value=white, levels=levels, no_data=no_data)
 
 
-def common_pixel_size(scans: list[Scan]) -> float | None:
-    """The median, if most images state one and all can be brought to it."""
+def common_pixel_size(scans: list[Scan], inherited: float | None) -> float | None:
+    """The inherited one, or else the median, if most images state one that can be brought to it."""
     sizes = np.concatenate([scan.facts["pixel_size"] for scan in scans])
     stated = sizes[sizes > 0]
     if 2 * len(stated) <= len(sizes) or stated.max() > LARGEST_ZOOM * stated.min():
         return None
+    if inherited and stated.max() / LARGEST_ZOOM <= inherited <= stated.min() * LARGEST_ZOOM:
+        return inherited
     return statistics.median_low(stated.tolist())
 
 
