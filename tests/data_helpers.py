@@ -8,6 +8,7 @@ from PIL import Image
 from unet.data.check import check_data
 from unet.data.store.cache import Cache
 from unet.data.store.split import Wanted
+from unet.io.images import read_raster
 
 HEIGHT, WIDTH = 24, 32
 COLORS = np.array([[0, 0, 0], [0, 128, 0], [128, 0, 0]], np.uint8)
@@ -79,3 +80,8 @@ def inspect(root, **options):
     """The data, and its errors and warnings as text."""
     data, problems = check_data([str(root)], [], Wanted(**options), Cache())
     return data, "\n".join(problems.errors), "\n".join(problems.warnings)
+
+
+def read_image(path):
+    """H,W,C pixels as a viewer shows them."""
+    return read_raster(path).as_image().pixels

@@ -5,11 +5,10 @@ import sys
 import textwrap
 
 import torch
+from data_helpers import read_image
 from engine_helpers import At
 from inference_helpers import save_trained
 from PIL import Image
-
-from unet.io.images import read_image
 
 
 def run(code, *arguments):

@@ -4,13 +4,13 @@ import tracemalloc
 import numpy as np
 import pytest
 import tifffile
+from data_helpers import read_image
 from inference_helpers import COLORS, TIMM, count_regions, make_image, make_info, save_trained
 from PIL import Image
 
 from unet.inference import Predictor, files, predict_files, streaming
 from unet.inference.runtimes.pytorch import segmenter, tiled_network
 from unet.io import tiff_stream as tiff
-from unet.io.images import read_image
 from unet.io.tiff_stream import TiffSource
 
 GEO = {

@@ -5,12 +5,12 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from data_helpers import COLORS, inspect, labels, paletted, picture, save, write_set
+from data_helpers import COLORS, inspect, labels, paletted, picture, read_image, save, write_set
 from PIL import Image, ImageOps
 
 from unet.data import open_data
 from unet.errors import UserError
-from unet.io.images import ImageSpec, conform_image, list_images, read_image
+from unet.io.images import ImageSpec, conform_image, list_images
 
 
 def tagged(orientation):

@@ -103,7 +103,7 @@ class Blur(nn.Module):
         self.sigma, self.radius = sigma, math.ceil(2.5 * sigma)
 
     def draw(self, uniform: np.ndarray) -> np.ndarray:
-        sigmas = np.maximum(self.sigma * _for_half(uniform), 0.01)
+        sigmas = np.maximum(self.sigma * _half_of_the_time(uniform), 0.01)
         taps = np.exp(-0.5 * (np.arange(-self.radius, self.radius + 1) / sigmas) ** 2)
         taps[taps < 1e-6] = 0  # Denormal numbers are slow on a CPU
         return taps / taps.sum(1, keepdims=True)
@@ -130,13 +130,13 @@ class Noise(nn.Module):
         self.table = NoiseTable(canvas, len(deviations))
 
     def draw(self, uniform: np.ndarray) -> np.ndarray:
-        deviations = self.deviations * _for_half(uniform[:, 1:])
+        deviations = self.deviations * _half_of_the_time(uniform[:, 1:])
         return np.concatenate([NoiseTable.starts(uniform[:, :1]), deviations], 1)
 
     def forward(self, images: Tensor, settings: Tensor, inside: Tensor | None) -> Tensor:
         return torch.addcmul(images, self.table(settings[:, 0]), settings[:, 1:])
 
 
-def _for_half(uniform: np.ndarray) -> np.ndarray:
+def _half_of_the_time(uniform: np.ndarray) -> np.ndarray:
     """A strength from 0 to 1 for half of the samples. The rest stay as clean as test images."""
     return np.maximum(between(-1, 1, uniform), 0)

@@ -1,3 +1,5 @@
+"""Random numbers that do not depend on the order in which they are drawn."""
+
 import zlib
 from dataclasses import dataclass
 

@@ -131,10 +131,9 @@ def _expect(fine: bool, key: str, value: object, wanted: str) -> None:
         raise UserError(f"INPUT.{key} is {value!r}, but must be {wanted}.")
 
 
-def _are_numbers(values: object) -> bool:
-    if not isinstance(values, Sequence):
-        return False
-    return len(values) > 0 and all(isinstance(value, Real) for value in values)
+def _are_numbers(values: Sequence[float]) -> bool:
+    is_sequence = isinstance(values, Sequence) and len(values) > 0
+    return is_sequence and all(isinstance(value, Real) for value in values)
 
 
 def _are_whole(values: Sequence[float], least: int) -> bool:

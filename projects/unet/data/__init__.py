@@ -2,5 +2,3 @@
 
 from .dataset import Data, Dataset
 from .opening import open_data, prepare_data
-
-__all__ = ["Data", "Dataset", "open_data", "prepare_data"]

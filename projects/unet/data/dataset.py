@@ -9,11 +9,9 @@ import numpy as np
 from ..errors import UserError
 from ..metadata.fingerprints import History
 from ..metadata.info import DataInfo
-from ..metadata.labels import UNKNOWN
 from ..metadata.model_input import pixel_zoom
-from .sources.raw_labels import Kind, MaskFile
+from .sources.raw_labels import MaskFile
 from .store.cache import Cache
-from .store.samples import SampleStore, store_masks
 from .store.split import Subsets, fingerprints_of
 
 
@@ -24,39 +22,29 @@ def _record_key(record: dict[str, Any]) -> tuple[str, str]:
 class Dataset:
     """Picklable, and safe to load from many threads."""
 
-    def __init__(
-        self,
-        name: str,
-        info: DataInfo,
-        subsets: list[tuple[SampleStore, np.ndarray]],
-        class_pixels: np.ndarray,
-        anchors: np.ndarray,
-        fingerprints: np.ndarray,
-    ) -> None:
-        """`subsets`: parts, with the indices used. `anchors`: rows of (sample, class, y, x)."""
-        self.name, self.info, self.class_pixels = name, info, class_pixels
-        self.fingerprints = fingerprints
-        self._parts = [part for part, _ in subsets]
-        self._part_of = np.repeat(np.arange(len(subsets)), [len(used) for _, used in subsets])
+    def __init__(self, name: str, subsets: Subsets, info: DataInfo, cache: Cache) -> None:
+        self.name, self.info, self.fingerprints = name, info, fingerprints_of(subsets)
+        self._stores = [split.store(info, cache)[0] for split, _ in subsets]
+        self._store_of = np.repeat(np.arange(len(subsets)), [len(used) for _, used in subsets])
         self._index_in = np.concatenate([used for _, used in subsets])
-        facts = np.concatenate([part.facts[used] for part, used in subsets])
+        facts = np.concatenate([split.scan.facts[used] for split, used in subsets])
         self.sizes = np.stack([facts["height"], facts["width"]], axis=1).astype(np.int64)
-        self.has_no_data = any(part.has_no_data for part in self._parts)
         self._pixel_sizes = facts["pixel_size"]
+        self.has_no_data = any(store.has_no_data for store in self._stores)
+        self.class_pixels = np.sum([s.class_pixels(used, info) for s, used in subsets], axis=0)
+        # For each class, rows of (sample, y, x): a few of its pixels, for crops to aim at
+        self.anchors = _anchors_by_class(subsets, info, cache)
         # What the check found of a test set: the files that it does not score, and why; and those
         # that it does although they are much like a training image.
         self.left_out: dict[str, str] = {}
         self.near_duplicates: list[str] = []
-        ends = np.cumsum(np.bincount(anchors[:, 1], minlength=info.num_classes))
-        by_class = anchors[np.argsort(anchors[:, 1], kind="stable")][:, [0, 2, 3]]
-        self.anchors = np.split(by_class, ends[:-1])  # K arrays of rows (sample, y, x)
 
     def __len__(self) -> int:
         return len(self._index_in)
 
     def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The H,W,C image and its H,W mask of class ids. Do not write to them."""
-        return self._parts[self._part_of[index]].load(self._index_in[index])
+        return self._stores[self._store_of[index]].load(self._index_in[index])
 
     @functools.cached_property
     def zooms(self) -> np.ndarray:
@@ -83,10 +71,8 @@ class Dataset:
     def records(self) -> list[dict[str, Any]]:
         """Detectron2's dicts. Labels that are shapes have no `sem_seg_file_name`."""
         records = []
-        for part, index, (height, width) in zip(
-            self._part_of, self._index_in, self.sizes.tolist(), strict=True
-        ):
-            sample = self._parts[part].samples[index]
+        for index, (height, width) in enumerate(self.sizes.tolist()):
+            sample = self._stores[self._store_of[index]].scan.samples[self._index_in[index]]
             record: dict[str, Any] = {"file_name": sample.image, "image_id": sample.name}
             if isinstance(sample.labels, MaskFile):
                 record["sem_seg_file_name"] = sample.labels.path
@@ -100,38 +86,21 @@ class Dataset:
     @property
     def readable_by_stock_mapper(self) -> bool:
         """Whether the mask files already hold the class ids, as Detectron2's own mapper assumes."""
-        ignore = self.info.ignore_value
-        return (self.zooms == 1).all() and all(
-            part.reading.kind == "index"
-            and (part.facts["kind"] == Kind.GREY).all()
-            and all(isinstance(sample.labels, MaskFile) for sample in part.samples)
-            and part.decoding.exif
-            and not (part.has_no_data or part.reading.no_data)
-            and all(
-                key == (i if i >= 0 else ignore)
-                for key, i in part.reading.table.items()
-                if key != 65535
-            )
-            and part.reading.other == UNKNOWN
-            for part in self._parts
-        )
+        return (self.zooms == 1).all() and all(store.files_hold_ids for store in self._stores)
 
 
-def assemble(name: str, subsets: Subsets, info: DataInfo, cache: Cache) -> Dataset:
-    parts, anchors, pixels, first = [], [], np.zeros(info.num_classes, np.int64), 0
+def _anchors_by_class(subsets: Subsets, info: DataInfo, cache: Cache) -> list[np.ndarray]:
+    found, first = [], 0
     for split, used in subsets:
-        scan = split.scan
-        split.stored = split.stored or store_masks(scan, split.reading, split.ids, info, cache)
-        part, points = split.stored
-        position = np.full(len(scan.samples), -1, np.int32)
+        _, points = split.store(info, cache)
+        position = np.full(len(split.scan.samples), -1, np.int32)  # In the data set
         position[used] = first + np.arange(len(used))
-        points = np.column_stack([position[points[:, 0]], points[:, 1:]])
-        rows = (position[scan.owners] >= 0) & (split.ids >= 0)
-        pixels += np.bincount(split.ids[rows], scan.arrays["pixels"][rows], len(pixels)).astype(int)
-        parts.append((part, used))
-        anchors.append(points[points[:, 0] >= 0])
+        found.append(np.column_stack([position[points[:, 0]], points[:, 1:]]))
         first += len(used)
-    return Dataset(name, info, parts, pixels, np.concatenate(anchors), fingerprints_of(subsets))
+    anchors = np.concatenate(found)  # Rows of (sample, class, y, x)
+    anchors = anchors[anchors[:, 0] >= 0]
+    ends = np.cumsum(np.bincount(anchors[:, 1], minlength=info.num_classes))
+    return np.split(anchors[np.argsort(anchors[:, 1], kind="stable")][:, [0, 2, 3]], ends[:-1])
 
 
 @dataclass
@@ -142,6 +111,6 @@ class Data:
     train: Dataset | None
     test: list[Dataset]
     train_parts: list[Dataset]  # `train`, one for each name
-    history: History  # Once a model has trained on this
-    ancestry: History | None  # Before that, as it was opened with
-    measured_mean: list[float]  # `info` may hold a saved model's
+    history: History  # The model's, once it has trained on this data
+    ancestry: History | None  # The model's before that; None for a format-1 checkpoint
+    measured_mean: list[float]  # Of these images, where `info.mean` may be a saved model's

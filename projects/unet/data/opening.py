@@ -38,7 +38,7 @@ def open_data(
 
     `saved` is a trained model's DataInfo: labels and pixels are then read as they were for it.
     `history`, by default that model's, keeps its training images out of the score and old images
-    on their side of a split. None splits the data as a format-1 run did.
+    on their side of a split. None splits it as the run of a format-1 checkpoint did.
     `pixel_size` is that of a model to fine-tune.
     """
     train, test = (
@@ -60,7 +60,10 @@ def open_data(
 
 
 def prepare_data(cfg: CfgNode, saved: DataInfo | None = None, **lineage: Any) -> Data:
-    """Open the config's data sets, and write what they decide into it. Idempotent."""
+    """Open the config's data sets, and write what they decide into it. Idempotent.
+
+    `lineage`: the `history` and `pixel_size` of `open_data`.
+    """
     head = cfg.MODEL.SEM_SEG_HEAD
     if cfg.INPUT.FORMAT not in ("RGB", "BGR", "L"):
         raise UserError(f"INPUT.FORMAT is {cfg.INPUT.FORMAT}; it must be RGB or BGR.")
@@ -111,14 +114,14 @@ def opened_dataset(name: str) -> Dataset:
 
 def train_dataset(cfg: CfgNode) -> Dataset:
     """All of DATASETS.TRAIN as one data set."""
-    dataset = _agreeing(cfg, "+".join(cfg.DATASETS.TRAIN)) or prepare_data(cfg).train
+    dataset = _already_open(cfg, "+".join(cfg.DATASETS.TRAIN)) or prepare_data(cfg).train
     if dataset is None:
         raise UserError("DATASETS.TRAIN is empty: use `--data FOLDER`, or set it.")
     return dataset
 
 
 def test_dataset(cfg: CfgNode, name: str) -> Dataset:
-    if dataset := _agreeing(cfg, name):
+    if dataset := _already_open(cfg, name):
         return dataset
     # Opened with the config's other names, since the reading is decided from all of them.
     cfg = cfg.clone()
@@ -129,17 +132,13 @@ def test_dataset(cfg: CfgNode, name: str) -> Dataset:
 test_dataset.__test__ = False  # type: ignore[attr-defined]  # Or pytest collects it where imported.
 
 
-def _agreeing(cfg: CfgNode, name: str) -> Dataset | None:
+def _already_open(cfg: CfgNode, name: str) -> Dataset | None:
     """The open data set of that name, if this config is one that prepare_data filled in from it."""
     dataset, head = find_opened(name), cfg.MODEL.SEM_SEG_HEAD
     if dataset is None:
         return None
     info = dataset.info
     opened_as = info.num_classes, info.ignore_value, info.image.channels, info.image.bgr
-    wanted = (
-        head.NUM_CLASSES,
-        head.IGNORE_VALUE,
-        len(cfg.MODEL.PIXEL_MEAN),
-        cfg.INPUT.FORMAT == "BGR",
-    )
+    channels, bgr = len(cfg.MODEL.PIXEL_MEAN), cfg.INPUT.FORMAT == "BGR"
+    wanted = head.NUM_CLASSES, head.IGNORE_VALUE, channels, bgr
     return dataset if opened_as == wanted else None

@@ -18,9 +18,8 @@ def reading(path: str | Path) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"no {error} entry" if isinstance(error, KeyError) else error
-        raise UserError(
-            f"{path}: cannot be read: {getattr(error, 'strerror', 0) or cause}"
-        ) from error
+        cause = getattr(error, "strerror", None) or cause
+        raise UserError(f"{path}: cannot be read: {cause}") from error
 
 
 def read_text(path: Path | str) -> str:

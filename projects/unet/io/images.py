@@ -1,7 +1,7 @@
 """The one image reader, for training, evaluation and prediction."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -27,21 +27,15 @@ class ImageSpec:
     drop_alpha: bool = False  # Drop an alpha channel even where it is not opaque
 
 
-def read_image(path: str | Path) -> np.ndarray:
-    """H,W,C pixels in the file's own depth and channel order (RGB), turned upright."""
-    return read_raster(path).as_image().pixels
-
-
 def read_raster(path: str | Path) -> Raster:
+    """H,W,C pixels as stored, in the file's own depth and channel order (RGB)."""
     with reading(path), open(path, "rb") as file:
         is_tiff = file.read(4) in _TIFF_MAGIC
         file.seek(0)
         raster = read_tiff(file, path) if is_tiff else _read_picture(file, path)
     if raster.pixels.dtype == bool:
         raster.pixels = (raster.pixels.view(np.uint8) > 0) * np.uint8(255)
-    if raster.pixels.ndim == 2:
-        raster.pixels = raster.pixels[..., None]
-    return raster
+    return replace(raster, pixels=np.atleast_3d(raster.pixels))
 
 
 def _read_picture(file: io.BufferedReader, path: str | Path) -> Raster:
@@ -93,8 +87,7 @@ def conform_image(
     """H,W or H,W,C pixels in RGB order -> H,W,C as `spec` says, where the conversion is certain."""
     if image.ndim not in (2, 3) or not image.size:
         raise UserError(f"{name}: has shape {image.shape}, not height x width (x channels)")
-    if image.ndim == 2:
-        image = image[..., None]
+    image = np.atleast_3d(image)
     if spec.dtype == "float32" and image.dtype.kind in "fi":
         image = image.astype(np.float32, copy=False)
     if image.dtype != spec.dtype:
@@ -107,11 +100,10 @@ def conform_image(
     spare_alpha = channels in (2, 4) and spec.channels in (1, 3)
     if spare_alpha and (spec.drop_alpha or has_opaque_alpha(image, valid)):
         image = image[..., :-1]
-    if (image.shape[2], spec.channels) == (1, 3):
+    change = image.shape[2], spec.channels
+    if change == (1, 3):
         image = image.repeat(3, axis=2)
-    elif (image.shape[2], spec.channels) == (3, 1) and np.array_equal(
-        image[..., 1:], image[..., :2], True
-    ):
+    elif change == (3, 1) and np.array_equal(image[..., 1:], image[..., :2], equal_nan=True):
         image = image[..., :1]
     if image.shape[2] != spec.channels:
         raise UserError(f"{name}: has {channels} channel(s), not the {spec.channels} needed")

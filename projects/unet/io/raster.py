@@ -49,12 +49,10 @@ class Raster:
         """Turned by its orientation."""
         if self.orientation not in range(2, 9):
             return self
-        rows = -1 if self.orientation in (3, 4, 7, 8) else 1
-        columns = -1 if self.orientation in (2, 3, 6, 7) else 1
 
         def turn(array: np.ndarray) -> np.ndarray:
             array = array.swapaxes(0, 1) if self.orientation > 4 else array
-            return np.ascontiguousarray(array[::rows, ::columns])
+            return np.ascontiguousarray(flipped(array, self.orientation))
 
         valid = None if self.valid is None else turn(self.valid)
         return replace(self, pixels=turn(self.pixels), valid=valid, orientation=1, geo=None)
@@ -81,6 +79,12 @@ class Raster:
         return Raster(pixels, None, 1, self.lossy, False, valid, None, self.pixel_size, raster.geo)
 
 
+def flipped(array: np.ndarray, orientation: int) -> np.ndarray:
+    """An EXIF orientation's flips, without its transposition."""
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    return array[::rows, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
 def _invalid_pixels(
     pixels: np.ndarray, tagged: float | None, named: float | None
 ) -> list[np.ndarray]:
@@ -105,11 +109,8 @@ def _invalid_pixels(
 
 
 def check_size(path: object, height: int, width: int, channels: int) -> None:
-    if (
-        height * width > MAX_PIXELS
-        or channels > MAX_CHANNELS
-        or height * width * channels > MAX_VALUES
-    ):
+    pixels = height * width
+    if pixels > MAX_PIXELS or channels > MAX_CHANNELS or pixels * channels > MAX_VALUES:
         raise UserError(
             f"{path}: {width}x{height} with {channels} channel(s) is past the limit of "
             f"{MAX_PIXELS:,} pixels, {MAX_CHANNELS} channels or {MAX_VALUES:,} values"

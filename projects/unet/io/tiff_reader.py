@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .raster import Raster, check_size, open_picture, stack_error
+from .raster import Raster, check_size, flipped, open_picture, stack_error
 from .tiff_tags import mask_page, tagged_raster
 
-# It logs what it has worked around. With no handler, Python would print that.
+# tifffile logs what it has worked around. With no handler, Python would print that.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 _MINISWHITE, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 3, 5, 6, 8
@@ -24,7 +24,7 @@ def read_tiff(file: io.BufferedReader, path: object) -> Raster:
         axes, shape = _layout(tiff, path)
         height, width = shape[axes.index("Y")], shape[axes.index("X")]
         check_size(path, height, width, tiff.series[0].size // (height * width))
-        raster = tagged_raster(tiff, np.empty(0), None if mask is None else mask.asarray() != 0)
+        raster = tagged_raster(tiff, None if mask is None else mask.asarray() != 0)
         if page.photometric in (_CMYK, _LAB):
             # Pillow also turns it upright.
             raster.pixels, raster.orientation = np.array(open_picture(file).convert("RGB")), 1
@@ -59,6 +59,4 @@ def _from_ycbcr(file: io.BufferedReader, orientation: int) -> np.ndarray:
     import imagecodecs
 
     file.seek(0)
-    pixels = imagecodecs.tiff_decode(file.read(), asrgb=True)[..., :3]
-    rows = -1 if orientation in (3, 4, 7, 8) else 1
-    return pixels[::rows, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    return flipped(imagecodecs.tiff_decode(file.read(), asrgb=True)[..., :3], orientation)

@@ -19,6 +19,7 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 
 # GeoTIFF's pixel scale, tie points, transformation and keys, and rational polynomial coefficients.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
+_GREY_AND_RGB, _JPEG_READS = (1, 2), (1, 2, 6)  # JPEG's decoder also turns YCbCr into RGB.
 _BLOCK_BYTES, _READ_AHEAD_BYTES, _MAX_BLOCK_BYTES = 16 << 20, 64 << 20, 256 << 20
 
 
@@ -36,19 +37,20 @@ class TiffSource:
             page, mask = tiff.pages.first, mask_page(tiff)
             self._pixels = _PageReader(page)
             self._mask = None if mask is None else _PageReader(mask)
-            self._tags = tagged_raster(tiff, np.empty(0))
+            self._tags = tagged_raster(tiff)
             _, depth, self.height, self.width, _ = page.shaped
             self.byteorder, self.pixel_size = tiff.byteorder, self._tags.pixel_size
             upright = not exif or self._tags.orientation not in range(2, 9)
             self.geo_tags = [t.astuple() for t in page.tags if upright and t.code in _GEO_TAGS]
             sizes = (series.size for series in tiff.series if not series.keyframe.is_mask)
+            is_jpeg = page.compression == 7 and page.planarconfig == 1
             self.streamable = (
                 upright
                 and depth == 1
                 and page.bitspersample >= 8
-                and page.photometric in _plain_photometrics(page)
+                and page.photometric in (_JPEG_READS if is_jpeg else _GREY_AND_RGB)
                 and [size for size in sizes if size >= page.size] == [page.size]
-                and all(reader.in_parts for reader in (self._pixels, self._mask) if reader)
+                and all(reader.fits_a_block for reader in (self._pixels, self._mask) if reader)
             )
 
     def blocks(self) -> Generator[Raster, None, None]:
@@ -72,7 +74,7 @@ class _PageReader:
         self._segment_rows = 1 if self._is_raw else page.tilelength or page.rowsperstrip
         self._row_bytes = max(page.nbytes // self.height, 1)
         self._decode = page.decode  # Reads the tags it needs while the file is open.
-        self.in_parts = self._segment_rows * self._row_bytes <= _MAX_BLOCK_BYTES
+        self.fits_a_block = self._segment_rows * self._row_bytes <= _MAX_BLOCK_BYTES
 
     def blocks(self, file: int) -> Generator[np.ndarray, None, None]:
         """h,W,C pixels as stored, from the top down."""
@@ -108,14 +110,8 @@ class _PageReader:
                 jpegheader=page.jpegheader,
             )
             target = block[plane, y - top : y - top + height, x : x + width]
-            target[:] = (
-                page.nodata if pixels is None else pixels[0, : len(target), : self.width - x]
-            )
-
-
-def _plain_photometrics(page: Any) -> tuple[int, ...]:
-    """Grey and RGB; and YCbCr under JPEG, whose decoder turns it into RGB."""
-    return (1, 2, 6) if page.compression == 7 and page.planarconfig == 1 else (1, 2)
+            rows_left, columns_left = len(target), self.width - x
+            target[:] = page.nodata if pixels is None else pixels[0, :rows_left, :columns_left]
 
 
 def _read(file: int, offset: int, size: int) -> bytes:

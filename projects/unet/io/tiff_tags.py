@@ -23,15 +23,15 @@ _RESOLUTION_UNITS = {2: 0.0254, 3: 0.01}
 _FINEST_PRINT = 2e-6  # A coarser resolution tag is a screen's, a printer's or a scanner's.
 
 
-def tagged_raster(tiff: Any, pixels: np.ndarray, valid: np.ndarray | None = None) -> Raster:
-    """H,W,C `pixels` of an open TiffFile, all or some rows, with what its first page says."""
+def tagged_raster(tiff: Any, valid: np.ndarray | None = None) -> Raster:
+    """What the first page of an open TiffFile says. The caller fills in the pixels."""
     page = tiff.pages.first
     directory = page.tags.valueof(_GEO_KEYS, ())
     keys = {key: value for key, where, _, value in np.reshape(directory[4:], (-1, 4)) if not where}
     geo = _geo(page.tags, keys)
     no_data = re.sub(r"[\s\0]", "", page.tags.valueof(_NO_DATA, "")).replace(",", ".")
     return Raster(
-        pixels,
+        np.empty(0),
         orientation=int(page.tags.valueof("Orientation", 1)),
         lossy=page.compression in (6, 7),
         valid=valid,
@@ -79,6 +79,7 @@ def _ground_size(geo: Geo, keys: dict[int, int]) -> float | None:
 
 
 def _specimen_size(tiff: Any) -> float | None:
+    """A pixel's side in metres, as microscopes state it."""
     page = tiff.pages.first
     if page.is_ome:
         stated = dict(re.findall(r'PhysicalSizeX(Unit|)="([^"]+)"', page.description)[::-1])
@@ -88,8 +89,7 @@ def _specimen_size(tiff: Any) -> float | None:
     if not pixels:
         return None
     if page.is_imagej:
-        return (
-            length / pixels * _UNITS.get(str(tiff.imagej_metadata.get("unit")).lower(), 0) or None
-        )
+        unit = _UNITS.get(str(tiff.imagej_metadata.get("unit")).lower(), 0)
+        return length / pixels * unit or None
     size = length / pixels * _RESOLUTION_UNITS.get(page.tags.valueof("ResolutionUnit", 2), 0)
     return size if 0 < size < _FINEST_PRINT else None

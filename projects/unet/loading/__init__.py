@@ -3,5 +3,3 @@
 from .loader import TrainLoader, build_train_loader
 from .mapper import UnetDatasetMapper
 from .preview import preview_crops
-
-__all__ = ["TrainLoader", "UnetDatasetMapper", "build_train_loader", "preview_crops"]

@@ -9,7 +9,7 @@ from ..data import Dataset
 
 
 class Sampler:
-    """Walks through shuffled epochs, and gives `rare_share` of the slots to a class's anchor.
+    """Walks through shuffled epochs, and aims `rare_share` of the slots at a pixel of a class.
 
     A class is drawn in inverse proportion to the square root of its pixel count, which favours rare
     classes without giving every draw to the rarest.

@@ -136,22 +136,18 @@ class StockCutter(Cutter):
     """
 
     def __init__(self, augmentations: T.Augmentation, dataset: Dataset, zooms: np.ndarray) -> None:
-        self.augmentations = augmentations
+        self.augmentations, info = augmentations, dataset.info
         heights, widths = dataset.sizes.T * zooms
         extremes = {int(x.argmax()) for x in (heights, widths, heights / widths, widths / heights)}
         sizes, dtypes = [], set()
         for index in extremes:
             image, mask = dataset.load(index)
             for seed in range(_TRIAL_DRAWS // len(extremes)):
-                result, _ = apply_stock(
-                    augmentations, image, mask, dataset.info, seed, zooms[index]
-                )
+                result, _ = apply_stock(augmentations, image, mask, info, seed, zooms[index])
                 sizes.append(result.shape[:2])
                 dtypes.add(result.dtype)
-        recipe = Recipe(flip="none")
-        super().__init__(
-            recipe, np.max(sizes, 0)[None], dataset.info, dtype=np.result_type(*dtypes)
-        )
+        largest = np.max(sizes, 0)[None]
+        super().__init__(Recipe(flip="none"), largest, info, dtype=np.result_type(*dtypes))
         if len(set(sizes)) > 1:
             logger.warning(
                 "The augmentations give several sizes. Each sample is padded or cropped to %dx%d "

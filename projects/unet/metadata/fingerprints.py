@@ -11,7 +11,7 @@ FINGERPRINT = np.dtype(
         ("pixels", "<u8"),  # `pixel_digest`
         ("group", "<u8"),  # Of the group that its name puts it in, or 0
         # These three find a JPEG copy.
-        ("areas", "<u4"),  # A digest of its labels' areas; 0 for one label, or a deep image
+        ("areas", "<u4"),  # A digest of its labels' areas; 0 for one label, or more than 8 bits
         ("lossy", "u1"),
         ("means", "u1", (64,)),  # Of 8x8 blocks
     ]
@@ -92,9 +92,8 @@ def is_among(images: np.ndarray, known: np.ndarray) -> np.ndarray:
     areas = known["areas"][order]
     first = np.searchsorted(areas, images["areas"], "left")
     end = np.searchsorted(areas, images["areas"], "right")
-    for index in np.flatnonzero(
-        ~found & (first < end) & (images["areas"] != 0) & (images["lossy"] | known["lossy"].any())
-    ):
+    has_lossy = images["lossy"] | known["lossy"].any()
+    for index in np.flatnonzero(~found & (first < end) & (images["areas"] != 0) & has_lossy):
         image, others = images[index], known[order[first[index] : end[index]][:_MOST_COMPARED]]
         ways = np.reshape(orientations(image["means"].reshape(8, 8)), (8, 1, 64))
         errors = abs(others["means"].astype(int) - ways)

@@ -28,7 +28,7 @@ class DataInfo:
     exif: bool = True  # Turn images by their orientation tag
     no_data: float | None = None  # Invalid in any image, as `Raster.as_image` takes it
     pixel_size: float | None = None  # In metres, where the training files state it
-    # Of deep and float images: the lowest and highest value, and the dimmest image's mean and high
+    # Of 16-bit and float images: the lowest and highest value; the dimmest image's mean and highest
     levels: list[float] | None = None
     # Of a loaded model; None for format 1. A checkpoint holds it beside `to_dict`, as tensors.
     history: History | None = field(default_factory=History, compare=False, repr=False)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 MAX_CLASSES = 4096
-VOID, UNKNOWN = -1, -2
+VOID, UNKNOWN = -1, -2  # In place of a class id: not labelled; of no class, which is an error
 NO_DATA = 2**62  # Among a mask's values: its pixels that are not valid, which are always void
 NAN = -(2**62)  # Among a mask's values: NaN, which is void unless a description says otherwise
 BACKGROUND = "background"
@@ -60,6 +60,7 @@ def plain_name(label: str) -> str:
     return clean_label(label) if label.strip() else label
 
 
+@functools.lru_cache(maxsize=MAX_CLASSES)
 def name_key(label: str) -> int:
     """A stable number for a label, so that names and mask values go through the same arrays."""
     return int.from_bytes(hashlib.sha256(plain_name(label).encode()).digest()[:7], "big")
@@ -85,20 +86,16 @@ class LabelReading:
     @functools.cached_property
     def _sorted_table(self) -> np.ndarray:
         key = name_key if self.kind in ("names", "folders") else int
-        return (
-            np.array(sorted((key(k), v) for k, v in self.table.items()), np.int64).reshape(-1, 2).T
-        )
+        rows = sorted((key(k), class_id) for k, class_id in self.table.items())
+        return np.array(rows, np.int64).reshape(-1, 2).T
 
     def classify(self, values: np.ndarray, colors: np.ndarray, folders: Any) -> np.ndarray:
         """Class ids, VOID or UNKNOWN for N mask values, their colours and their folders' keys."""
         keys = colors if self.kind == "color" else values
         if self.threshold:
-            marked = values >= self.threshold
-            keys = (
-                np.where(marked, folders, name_key(BACKGROUND))
-                if self.kind == "folders"
-                else marked
-            )
+            keys = values >= self.threshold
+            if self.kind == "folders":
+                keys = np.where(keys, folders, name_key(BACKGROUND))
         known, ids = self._sorted_table
         at = np.searchsorted(known, keys).clip(max=len(known) - 1)
         found = np.where(known[at] == keys, ids[at], self.other)

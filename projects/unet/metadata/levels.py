@@ -1,4 +1,4 @@
-"""How bright a deep or float image is. Its type does not say: 16 bits may hold 10, 12 or 16."""
+"""How bright a 16-bit or float image is. Its type does not say: 16 bits may hold 10, 12 or 16."""
 
 import math
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from .info import DataInfo
 
 GRID = 96  # Statistics come from at most this many rows and columns.
 _TAIL = 0.005  # The share of hot or dead pixels that count for nothing
-_FAR_SPANS, _FAR_MEAN = 2, 0.25  # Training ranges, by which an image's ends or mean may lie outside
-_FAR_DIMMER, _ALL_DIMMER = 8, 3  # The second, if its darkest pixels are as much darker too
+_FAR_SPANS, _FAR_MEAN = 2, 0.25  # Most spans that an image's ends, and mean, lie outside training's
+_FAR_DIMMER, _ALL_DIMMER = 8, 3  # Most times dimmer than training; less if its black level is too
 _FILL_GAP = 1  # Times the span of the other values
 
 
@@ -46,19 +46,16 @@ def measure_levels(samples: np.ndarray) -> Levels:
         (low, values[np.searchsorted(values, values[0], "right") :]),
         (high, values[: np.searchsorted(values, values[-1])]),
     ):
-        if len(rest) and end in (values[0], values[-1]) and _looks_chosen(end):
+        if len(rest) and end in (values[0], values[-1]) and _looks_like_no_data(end):
             first, last = float(rest[0]), float(rest[-1])
             if max(first - end, end - last) > _FILL_GAP * (last - first) > 0:
                 return levels._replace(fill=end)
     return levels
 
 
-def _looks_chosen(value: float) -> bool:
-    return (
-        value in (32767, 65535)
-        or value <= -99
-        or (value >= 999 and str(int(value + 1)).rstrip("0") == "1")
-    )
+def _looks_like_no_data(value: float) -> bool:
+    all_nines = value >= 999 and str(int(value + 1)).rstrip("0") == "1"
+    return value in (32767, 65535) or value <= -99 or all_nines
 
 
 def require_in_range(levels: Levels, info: DataInfo, name: object) -> None:

@@ -40,12 +40,8 @@ def conform_raster(raster: Raster, info: DataInfo, name: object) -> Raster:
     """Stored pixels, all or some rows, in the model's depth and channels. No-data is the mean."""
     image = raster.as_image(info.exif, info.no_data)
     spec, last = info.image, image.pixels[..., -1]
-    if (
-        image.pixels.shape[2] == spec.channels + 1 in (2, 4)
-        and last.dtype.kind == "u"
-        and not spec.drop_alpha
-        and not last.all()
-    ):
+    has_alpha = image.pixels.shape[2] == spec.channels + 1 in (2, 4) and last.dtype.kind == "u"
+    if has_alpha and not spec.drop_alpha and not last.all():
         image.valid = last > 0 if image.valid is None else image.valid & (last > 0)  # Transparent
     pixels = conform_image(image.pixels, info.image, str(name), image.valid)
     return replace(image, pixels=filled(pixels, image.valid, info))

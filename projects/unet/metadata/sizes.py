@@ -18,14 +18,11 @@ def fitted(
 
     `ops` has `minimum` and `maximum`.
     """
-    own = (
-        (ops.minimum(height, width), ops.maximum(height, width)) if by_shorter else (height, width)
-    )
+    first = ops.minimum(height, width) if by_shorter else height
+    second = ops.maximum(height, width) if by_shorter else width
 
     def fit(side: Side) -> Side:
-        return ops.minimum(
-            *(rounded(side * new, old, ops) for new, old in zip(box, own, strict=True))
-        )
+        return ops.minimum(rounded(side * box[0], first, ops), rounded(side * box[1], second, ops))
 
     return fit(height), fit(width)
 

@@ -12,11 +12,6 @@ def run_beginnings(labels: np.ndarray) -> np.ndarray:
     return begins
 
 
-def link_runs(starts: np.ndarray, classes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """For each run, given its flat start and its class, the first run of its region."""
-    return merge_groups(np.arange(len(starts)), *_touching_runs(starts, classes, shape))
-
-
 class RegionCounter:
     """Each class's `pixels` and `regions`, in an image that arrives in bands from the top.
 
@@ -47,7 +42,7 @@ class RegionCounter:
         roots = np.arange(len(starts))
         roots[:known] = self._last_regions
         self.regions -= self._count(classes[:known][roots[:known] == np.arange(known)])
-        roots = merge_groups(roots, *_touching_runs(starts, classes, labels.shape))
+        roots = merge_groups(roots, *touching_runs(starts, classes, labels.shape))
         self.regions += self._count(classes[roots == np.arange(len(roots))])
         self.pixels += self._count(classes[known:], np.diff(starts[known:], append=labels.size))
 
@@ -59,10 +54,10 @@ class RegionCounter:
         return np.bincount(classes, weights, len(self.pixels))[: len(self.pixels)].astype(np.int64)
 
 
-def _touching_runs(
+def touching_runs(
     starts: np.ndarray, classes: np.ndarray, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of runs of one class in neighbouring rows.
+    """Pairs of runs of one class in neighbouring rows, given each run's flat start and class.
 
     When two runs touch, the first pixel of one of them is beside or diagonal to the other.
     """

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .counting import link_runs, run_beginnings
+from .counting import merge_groups, run_beginnings, touching_runs
 
 MIN_OVERLAP_PERCENT = 10
 
@@ -24,7 +24,8 @@ def count_regions(
         """K counts of the regions that hold a scored pixel, and of those that are right enough."""
         starts = np.flatnonzero(begins)
         classes = plane.ravel()[starts]
-        regions = link_runs(starts, classes, plane.shape)[begins.ravel()[pieces].cumsum() - 1]
+        roots = merge_groups(np.arange(len(starts)), *touching_runs(starts, classes, plane.shape))
+        regions = roots[begins.ravel()[pieces].cumsum() - 1]  # Of each piece
         area, overlap = (np.bincount(regions, pixels, len(starts)) for pixels in (scored, right))
         enough = (area > 0) & (100 * overlap >= MIN_OVERLAP_PERCENT * area)
         total, good = (np.bincount(classes[kept], None, num_classes) for kept in (area > 0, enough))

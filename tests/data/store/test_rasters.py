@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import tifffile
-from data_helpers import HEIGHT, WIDTH, inspect, labels, picture, save, write_set
+from data_helpers import HEIGHT, WIDTH, inspect, labels, picture, read_image, save, write_set
 from PIL import Image
 
 from unet.augment import Recipe
 from unet.data import open_data
 from unet.errors import UserError
-from unet.io.images import read_image, read_raster
+from unet.io.images import read_raster
 from unet.loading import TrainLoader, UnetDatasetMapper
 from unet.metadata.model_input import model_input
 

@@ -2,11 +2,31 @@
 
 import numpy as np
 
+from ...errors import UserError
 from ...metadata.labels import BACKGROUND, OTHER, LabelReading, hex_color, pack_color
-from .doubts import ask_about_objects
+from ..sources.description import parse_color
+from ..sources.raw_labels import Kind
+from .doubts import ask_about_objects, ask_about_palettes
 from .evidence import Classes, Evidence
 from .offers import MOST_LISTED, class_options, classes_line, near_groups, one_foreground
 from .summary import Tally
+
+
+def are_colors(evidence: Evidence) -> bool:
+    summary, legend = evidence.summary, evidence.legend
+    if Kind.COLOR in summary.kinds and legend.encoding == "index":
+        raise UserError(f"{evidence.where}: says `encoding: index`, but there are colour masks")
+    if legend.encoding or Kind.COLOR in summary.kinds:
+        return legend.encoding != "index"
+    if evidence.declares_colors:
+        return True
+    triples = [parse_color(",".join(keys)) for keys in legend.keys.values()]
+    painted = list(legend.colors.values()) if legend.painted else triples
+    if painted and all(painted) and set(summary.colors) <= set(map(pack_color, painted)):
+        return True
+    if summary.palettes_disagree(legend.colors.values()):
+        ask_about_palettes(evidence, "from file to file")
+    return False
 
 
 def by_color(evidence: Evidence) -> Classes:
@@ -22,7 +42,7 @@ def by_color(evidence: Evidence) -> Classes:
         names, other = [BACKGROUND, *map(hex_color, paints)], 0
         table = evidence.table("color", [[0] * (0 not in void), *([paint] for paint in paints)])
     else:
-        _ask_unless_plain(evidence, tally)
+        _ask_unless_clear(evidence, tally)
         names = names or [hex_color(color) for color in tally.keys.tolist()]
         table = evidence.table("color", tally.keys[:, None].tolist())
     colors = {class_id: color for color, class_id in reversed(table.items())}
@@ -51,7 +71,7 @@ def _paints_on_grey(evidence: Evidence, tally: Tally) -> list[int]:
     return tally.keys[paints].tolist()
 
 
-def _ask_unless_plain(evidence: Evidence, tally: Tally) -> None:
+def _ask_unless_clear(evidence: Evidence, tally: Tally) -> None:
     summary, legend, seen = evidence.summary, evidence.legend, tally.keys
     if (value := summary.grey_id) and not legend.encoding and not tally.blended:
         evidence.ask(

@@ -17,7 +17,7 @@ _POINTS = 4096  # Pixels that are compared, of each class in each of them
 
 
 def ask_about_objects(evidence: Evidence, kind: str, void: Sequence[int] = ()) -> None:
-    """A value for each object would make a class of each. `void`: values that seem to be so."""
+    """A value for each object would make a class of each. `void`: values that seem void."""
     summary, left_out = evidence.summary, [*evidence.void_keys(kind), *void]
     owners, keys, shares = summary.marks(kind, left_out)
     count = len(np.unique(keys))
@@ -45,6 +45,14 @@ def ask_about_objects(evidence: Evidence, kind: str, void: Sequence[int] = ()) -
             )
 
 
+def ask_about_palettes(evidence: Evidence, how: str) -> None:
+    evidence.ask(
+        f"The masks' palettes differ {how}",
+        ("encoding: index", "the same index is the same class"),
+        ("encoding: color", "the same colour is the same class"),
+    )
+
+
 def ask_about_unlikely(evidence: Evidence, classes: Classes) -> None:
     summary, reading, names = evidence.summary, classes.reading, classes.names
     if evidence.is_declared or reading.kind not in ("index", "color", "binary"):
@@ -54,30 +62,28 @@ def ask_about_unlikely(evidence: Evidence, classes: Classes) -> None:
     if kind == "binary":
         confirm = "encoding: threshold"
     elif len(names) <= MOST_LISTED and reading.other < 0:
-        confirm = classes_line(
-            kind, names if BACKGROUND in names or kind == "index" else [], groups
-        )
+        own_names = names if BACKGROUND in names or kind == "index" else []
+        confirm = classes_line(kind, own_names, groups)
     else:
         confirm = f"encoding: {kind}"
 
     if _are_all_alike(summary, classes):
         evidence.ask(
-            f"{summary.scans[0].samples[0].labels.path}: every image has much the same mask, "
+            f"{summary.samples[0].labels.path}: every image has much the same mask, "
             "like that of a field of view",
             ("masks: FOLDER", "the labels lie there"),
             (confirm, "these are the labels"),
         )
     if kind != "binary" and reading.table.get(0) == 0 and _are_scribbles(summary, classes):
-        unpainted = [[key] for (key,) in groups if key]
+        if reading.other < 0:
+            only_strokes = void_line(evidence, kind, 0)
+        else:
+            painted = [[key] for (key,) in groups if key]
+            only_strokes = f"{classes_line(kind, [], painted)}\n  void: other"
         evidence.ask(
             f"The masks hold thin strokes, and what they leave at {key_text(0, kind)} looks like "
             "what they mark",
-            (
-                void_line(evidence, kind, 0)
-                if reading.other < 0
-                else f"{classes_line(kind, [], unpainted)}\n  void: other",
-                "only the strokes are labelled",
-            ),
+            (only_strokes, "only the strokes are labelled"),
             (confirm, "the rest is a class"),
         )
 
@@ -86,14 +92,13 @@ def _resized(ids: np.ndarray, height: int, width: int) -> np.ndarray:
     return cv2.resize(ids, (width, height), interpolation=cv2.INTER_NEAREST)
 
 
-def _opened(
+def _reread(
     summary: MaskSummary, classes: Classes, samples: np.ndarray
 ) -> Iterator[tuple[Scan, int, np.ndarray]]:
     """The scan, the index in it and the H,W class ids of a few of these samples."""
-    starts = np.cumsum([0, *(len(scan.samples) for scan in summary.scans)])
+    places = [(scan, index) for scan in summary.scans for index in range(len(scan.samples))]
     for sample in samples[:: -(-len(samples) // _LOOKED_AT)]:
-        at = np.searchsorted(starts, sample, "right") - 1
-        scan, index = summary.scans[at], sample - starts[at]
+        scan, index = places[sample]
         height, width = int(scan.facts["height"][index]), int(scan.facts["width"][index])
         raw = scan.samples[index].labels.read(height, width)
         ids = classes.reading.classify(raw.values, raw.colors, 0).astype(np.int16)
@@ -102,11 +107,11 @@ def _opened(
 
 def _are_all_alike(summary: MaskSummary, classes: Classes) -> bool:
     owners, _, shares = summary.marks("color" if classes.reading.kind == "color" else "index")
-    marked = np.bincount(owners, shares, sum(len(scan.samples) for scan in summary.scans))
+    marked = np.bincount(owners, shares, len(summary.samples))
     if len(marked) < _LOOKED_AT or not marked.min() > 0.9 * marked.max():
         return False
     first, *others = (
-        _resized(ids, 256, 256) for _, _, ids in _opened(summary, classes, np.arange(len(marked)))
+        _resized(ids, 256, 256) for _, _, ids in _reread(summary, classes, np.arange(len(marked)))
     )
     sizes = np.unique(first, return_counts=True)[1]
     # Measured by all but the largest class, or masks with little in them would always agree
@@ -127,7 +132,7 @@ def _are_scribbles(summary: MaskSummary, classes: Classes) -> bool:
         return False  # Strokes on the background would be in every mask.
 
     colors, labels = [], []
-    for scan, index, plane in _opened(summary, classes, samples[held >= 2]):
+    for scan, index, plane in _reread(summary, classes, samples[held >= 2]):
         marked, side = (plane > 0).astype(np.uint8), max(5, min(plane.shape) // 24)
         if cv2.erode(marked, np.ones((side, side), np.uint8)).sum() > 0.2 * marked.sum():
             return False

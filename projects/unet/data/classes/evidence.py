@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from ...errors import UserError
 from ...metadata.labels import (
+    MAX_CLASSES,
     NAN,
     OTHER,
     UNKNOWN,
@@ -16,6 +17,7 @@ from ...metadata.labels import (
     pack_color,
     plain_name,
 )
+from ..problems import some
 from ..sources.description import Legend, parse_color
 from .summary import MaskSummary
 
@@ -28,17 +30,44 @@ class Classes:
     reading: LabelReading
     colors: dict[int, int] = field(default_factory=dict)  # Class id -> packed, from the masks
 
+    def __post_init__(self) -> None:
+        if len(self.names) > MAX_CLASSES:
+            raise UserError(f"{len(self.names):,} classes are past the limit of {MAX_CLASSES:,}")
+
+    def describe(self) -> str:
+        """The reading in one line."""
+        reading, names = self.reading, self.names
+        edges = f"soft edges thresholded at half ({reading.threshold})"
+        title = {
+            "index": "mask values",
+            "color": "mask colours",
+            "names": "shapes by label",
+            "binary": f"black (0) and white (1), {edges}",
+            "folders": "the class is the folder's name" + (f", {edges}" if reading.soft else ""),
+        }[reading.kind]
+
+        def entry(key: object, class_id: int) -> str:
+            shown = key_text(key, reading.kind) if isinstance(key, int) else str(key)
+            is_plain = class_id == VOID or shown == plain_name(names[class_id])
+            return shown if is_plain else f"{shown}={names[class_id]}"
+
+        classes = [entry(key, i) for key, i in reading.table.items() if i >= 0]
+        void = [entry(key, i) for key, i in reading.table.items() if i == VOID and key != 65535]
+        void += ["all others"] * (reading.other == VOID)
+        if reading.threshold:
+            void = [key_text(value, "index") for value in reading.no_data]
+        rest = f", all others={names[reading.other]}" if reading.other >= 0 else ""
+        return f"{title}: {some(classes, 24)}{rest}" + (f"; void: {some(void)}" if void else "")
+
 
 @dataclass
 class Evidence:
     legend: Legend
     summary: MaskSummary
-    where: str  # The description, for messages
+    where: str  # The description's path, for messages
     num_classes: int = 0  # What the config says
     ignore_value: int = 255
-    no_data: dict[int, int] = field(
-        default_factory=dict
-    )  # Value -> colour, void by the files' word
+    no_data: dict[int, int] = field(default_factory=dict)  # Value -> colour, void by a file's tag
 
     @property
     def is_declared(self) -> bool:
@@ -98,9 +127,6 @@ class Evidence:
 
     def declared_keys(self, kind: str) -> list[list[Any]]:
         return [self.keys(self.legend.keys[name], kind) for name in self.legend.names]
-
-    def painted_keys(self) -> list[list[int]]:
-        return [[pack_color(color)] for color in self.legend.colors.values()]
 
     def table(self, kind: str, keys_by_class: list[list[Any]]) -> dict[Any, int]:
         table: dict[Any, int] = {}

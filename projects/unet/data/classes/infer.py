@@ -1,27 +1,14 @@
 """Decides, once for a whole data set, how its labels become class ids."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from ...errors import UserError
-from ...metadata.labels import (
-    BACKGROUND,
-    MAX_CLASSES,
-    OTHER,
-    UNKNOWN,
-    VOID,
-    Color,
-    LabelReading,
-    default_color,
-    pack_color,
-    plain_name,
-)
+from ...metadata.labels import BACKGROUND, OTHER, UNKNOWN, VOID, LabelReading, plain_name
 from ..problems import some
-from ..sources.description import parse_color
 from ..sources.legends import IGNORE_LABEL
 from ..sources.raw_labels import Kind
-from .color_masks import by_color
+from .color_masks import are_colors, by_color
 from .doubts import ask_about_unlikely
 from .evidence import Classes, Evidence
 from .index_masks import by_index
@@ -36,9 +23,7 @@ def infer_classes(evidence: Evidence) -> Classes:
         classes = _by_name(evidence, "names", evidence.summary.names)
     else:
         evidence = without_no_data(evidence)
-        classes = _binary(evidence) or (by_color if _is_color(evidence) else by_index)(evidence)
-    if len(classes.names) > MAX_CLASSES:
-        raise UserError(f"{len(classes.names):,} classes are past the limit of {MAX_CLASSES:,}")
+        classes = _binary(evidence) or (by_color if are_colors(evidence) else by_index)(evidence)
 
     table, names = classes.reading.table, list(map(plain_name, classes.names))
     background = names.index(BACKGROUND) if BACKGROUND in names else table.get(0, 0)
@@ -85,9 +70,8 @@ def _binary(evidence: Evidence) -> Classes | None:
     are_ids = evidence.num_classes > max([2, *marks])
     is_white = summary.soft and summary.top == summary.white
     may_be_soft = not (are_ids or legend.encoding or evidence.other_class)
-    may_be_soft &= is_white or not (
-        legend.void or len(legend.names) > 2 and not legend.class_from_folder
-    )
+    declares_more = legend.void or (len(legend.names) > 2 and not legend.class_from_folder)
+    may_be_soft &= is_white or not declares_more
     soft = legend.encoding == "threshold" or (summary.soft and may_be_soft)
     if soft and Kind.COLOR in summary.kinds:
         raise UserError(f"{evidence.where}: `encoding: threshold` needs grey masks, not colour")
@@ -111,10 +95,8 @@ def _binary(evidence: Evidence) -> Classes | None:
     if legend.class_from_folder:
         classes = _by_name(evidence, "folders", folders)
         return replace(classes, reading=replace(classes.reading, **cut))
-    two_classes = legend.class_from_folder is False or 2 in (
-        len(legend.names),
-        evidence.num_classes,
-    )
+    declared_counts = len(legend.names), evidence.num_classes
+    two_classes = legend.class_from_folder is False or 2 in declared_counts
     if len(folders) > 1 and not two_classes:
         evidence.ask(
             f"Two-valued masks lie in {len(folders)} folders ({some(folders)})",
@@ -136,33 +118,3 @@ def _binary(evidence: Evidence) -> Classes | None:
         )
     top = 0 if summary.top == summary.white else summary.top
     return Classes(names, LabelReading("binary", table, top=top, **cut))
-
-
-def _is_color(evidence: Evidence) -> bool:
-    summary, legend = evidence.summary, evidence.legend
-    if Kind.COLOR in summary.kinds and legend.encoding == "index":
-        raise UserError(f"{evidence.where}: says `encoding: index`, but there are colour masks")
-    if legend.encoding or Kind.COLOR in summary.kinds:
-        return legend.encoding != "index"
-    if evidence.declares_colors:
-        return True
-    triples = [parse_color(",".join(keys)) for keys in legend.keys.values()]
-    painted = list(legend.colors.values()) if legend.painted else triples
-    if painted and all(painted) and set(summary.colors) <= set(map(pack_color, painted)):
-        return True
-    if palettes_disagree(evidence, legend.colors.values()):
-        ask_about_palettes(evidence, "from file to file")
-    return False
-
-
-def palettes_disagree(evidence: Evidence, class_colors: Iterable[Color]) -> bool:
-    display = {*class_colors, *map(default_color, range(256))}
-    return evidence.summary.palettes_disagree(set(map(pack_color, display)))
-
-
-def ask_about_palettes(evidence: Evidence, how: str) -> None:
-    evidence.ask(
-        f"The masks' palettes differ {how}",
-        ("encoding: index", "the same index is the same class"),
-        ("encoding: color", "the same colour is the same class"),
-    )

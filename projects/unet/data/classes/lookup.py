@@ -10,7 +10,8 @@ from ..store.scan import Scan
 
 def classify_rows(scan: Scan, reading: LabelReading) -> np.ndarray:
     """A class id, VOID or UNKNOWN for each distinct value of each mask."""
-    folders = scan.per_row(scan.folder_keys()) if reading.kind == "folders" else 0
+    by_folder = reading.kind == "folders"
+    folders = scan.per_row(np.array([name_key(s.folder) for s in scan.samples])) if by_folder else 0
     ids = reading.classify(scan.arrays["values"], scan.arrays["colors"], folders)
     is_empty = scan.per_row(scan.facts["kind"] == Kind.EMPTY)
     ids[is_empty & (scan.arrays["values"] != NO_DATA)] = reading.background
@@ -36,15 +37,11 @@ def report_unknown(scan: Scan, reading: LabelReading, ids: np.ndarray, problems:
             "correct it, or declare it under `classes:` or `void:` in the description"
         )
     if reading.soft and len(values):
-        starts = np.flatnonzero(np.diff(owners, prepend=-1))
-        brightest = np.maximum.reduceat(np.where(ids == VOID, 0, values), starts)
+        brightest = np.maximum.reduceat(np.where(ids == VOID, 0, values), scan.first_rows)
         for owner in np.flatnonzero((brightest > 0) & (brightest < reading.threshold)).tolist():
             path, value = scan.samples[owner].labels.path, brightest[owner]
-            report = (
-                problems.errors
-                if value < 16 and not scan.facts["lossy"][owner]
-                else problems.warnings
-            )
+            are_ids = value < 16 and not scan.facts["lossy"][owner]
+            report = problems.errors if are_ids else problems.warnings
             report.append(
                 f"{path}: its marks reach only {value}, so thresholding at half erases them"
             )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NoReturn
 
-from ...metadata.labels import BACKGROUND, OTHER, USUAL_VOID, key_text
+from ...metadata.labels import BACKGROUND, OTHER, USUAL_VOID, key_text, pack_color
 from ..sources.raw_labels import Kind
 from .evidence import Evidence
 from .index_masks import are_ids
@@ -12,14 +12,12 @@ from .summary import MaskSummary
 
 
 def without_no_data(evidence: Evidence) -> Evidence:
-    """The same evidence, with the values that truly are no-data set aside as void."""
+    """Sets aside as void the tagged values that truly are no-data."""
     summary = evidence.summary
     void = {value: color for value, color in summary.tagged.items() if _is_void(evidence, value)}
-    return (
-        replace(evidence, summary=MaskSummary(summary.scans, void), no_data=void)
-        if void
-        else evidence
-    )
+    if not void:
+        return evidence
+    return replace(evidence, summary=MaskSummary(summary.scans, void), no_data=void)
 
 
 def _is_void(evidence: Evidence, value: int) -> bool:
@@ -27,12 +25,13 @@ def _is_void(evidence: Evidence, value: int) -> bool:
     kind = "color" if Kind.COLOR in summary.kinds or evidence.declares_colors else "index"
     key = summary.tagged[value] if kind == "color" else value
     void = evidence.void_keys(kind)
-    if key in void or value == evidence.ignore_value not in USUAL_VOID:
+    if key in void or (value == evidence.ignore_value and value not in USUAL_VOID):
         return True
     if legend.encoding == "threshold" or legend.class_from_folder:
         return value not in (0, summary.top)
     if legend.keys or legend.painted:
-        declared = evidence.declared_keys(kind) if legend.keys else evidence.painted_keys()
+        painted = [[pack_color(color)] for color in legend.colors.values()]
+        declared = evidence.declared_keys(kind) if legend.keys else painted
         if any(key in keys for keys in declared):
             return False
         if legend.keys and not evidence.other_class:

@@ -12,7 +12,7 @@ MOST_LISTED = 32  # Classes in one offered line
 _NEAR = 8  # In each channel: closer than an eye tells apart
 
 
-def _written(keys: Sequence[int | str], kind: str) -> str:
+def _as_yaml(keys: Sequence[int | str], kind: str) -> str:
     texts = [key if isinstance(key, str) else key_text(key, kind) for key in keys]
     texts = [json.dumps(text) if text[0] == "#" or "," in text else text for text in texts]
     return texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]"
@@ -23,13 +23,13 @@ def classes_line(kind: str, names: Sequence[str], groups: Sequence[Sequence[int 
     if len(names) != len(groups):
         names = [f"class_{i if kind == 'color' else keys[0]}" for i, keys in enumerate(groups)]
     quoted = [n if n.isidentifier() else json.dumps(n, ensure_ascii=False) for n in names]
-    entries = (f"{name}: {_written(keys, kind)}" for name, keys in zip(quoted, groups, strict=True))
+    entries = (f"{name}: {_as_yaml(keys, kind)}" for name, keys in zip(quoted, groups, strict=True))
     return f"classes: {{{', '.join(entries)}}}"
 
 
 def void_line(evidence: Evidence, kind: str, *keys: int) -> str:
     """Voids these keys, and what is void already."""
-    return f"void: {_written([*evidence.void_keys(kind), *keys], kind)}"
+    return f"void: {_as_yaml([*evidence.void_keys(kind), *keys], kind)}"
 
 
 def one_foreground(evidence: Evidence, kind: str, void: Sequence[int] = ()) -> Option:

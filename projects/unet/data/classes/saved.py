@@ -1,4 +1,4 @@
-"""Completes the classes of a new model, reads data into a saved one's, and puts it in words."""
+"""Reads labels into classes that are already decided, such as a saved model's."""
 
 from dataclasses import replace
 
@@ -6,54 +6,13 @@ import numpy as np
 
 from ...errors import UserError
 from ...metadata.info import DataInfo
-from ...metadata.labels import (
-    OTHER,
-    UNKNOWN,
-    USUAL_VOID,
-    VOID,
-    Color,
-    LabelReading,
-    default_color,
-    key_text,
-    pack_color,
-    plain_name,
-    unpack_color,
-)
+from ...metadata.labels import OTHER, UNKNOWN, VOID, LabelReading, pack_color, plain_name
 from ..problems import some
 from ..sources.raw_labels import Kind
-from .evidence import Classes, Evidence
-from .infer import ask_about_palettes, infer_classes, palettes_disagree
+from .doubts import ask_about_palettes
+from .evidence import Evidence
+from .infer import infer_classes
 from .offers import classes_line
-
-
-def choose_ignore_value(evidence: Evidence, classes: Classes) -> int:
-    """The value of void in the loaded masks: the config's, if it agrees with the data."""
-    value, count = evidence.ignore_value, len(classes.names)
-    if value in USUAL_VOID or value < 0:
-        return 255 if count <= 255 and value != 65535 else 65535
-    legend, table = evidence.legend, classes.reading.table
-    declared = evidence.void_keys(classes.reading.kind)
-    is_void = table.get(value) == VOID and (not declared or value in declared)
-    collides = value < count and (legend.keys or legend.void)
-    if not is_void or collides or value > 65535:
-        raise UserError(
-            f"MODEL.SEM_SEG_HEAD.IGNORE_VALUE is {value}, which contradicts the data "
-            f"({describe(classes.reading, classes.names)}). Leave it out of the config."
-        )
-    return value
-
-
-def choose_colors(evidence: Evidence, classes: Classes) -> list[Color]:
-    declared = evidence.legend.colors
-    if not evidence.legend.painted and (unknown := set(declared) - set(classes.names)):
-        raise UserError(f"{evidence.where}: `colors` names {some(sorted(unknown))}: no such class")
-    shown = [classes.colors[i] for i in range(len(classes.names)) if i in classes.colors]
-    # A palette of near-black greys would make overlays useless.
-    useful = len(set(shown)) == len(shown) and any(max(unpack_color(c)) >= 64 for c in shown)
-    found = {i: unpack_color(color) for i, color in classes.colors.items() if useful}
-    return [
-        declared.get(n) or found.get(i) or default_color(i) for i, n in enumerate(classes.names)
-    ]
 
 
 def adopt_reading(evidence: Evidence, info: DataInfo) -> LabelReading:
@@ -132,7 +91,7 @@ def refuse_other_palette(evidence: Evidence, reading: LabelReading, info: DataIn
     reordered = all(color in ids for _, color in summary.palette) and any(
         ids[color] != reading.table.get(index) for index, color in summary.palette
     )
-    if reordered or palettes_disagree(evidence, info.class_colors):
+    if reordered or summary.palettes_disagree(info.class_colors):
         ask_about_palettes(evidence, "from file to file, or from the model's")
 
 
@@ -150,28 +109,3 @@ def refuse_white_as_void(evidence: Evidence, reading: LabelReading, names: list[
             ),
             ("void: 255", "they show only the first class"),
         )
-
-
-def describe(reading: LabelReading, names: list[str]) -> str:
-    """The reading in one line."""
-    edges = f"soft edges thresholded at half ({reading.threshold})"
-    title = {
-        "index": "mask values",
-        "color": "mask colours",
-        "names": "shapes by label",
-        "binary": f"black (0) and white (1), {edges}",
-        "folders": "the class is the folder's name" + (f", {edges}" if reading.soft else ""),
-    }[reading.kind]
-
-    def entry(key: object, class_id: int) -> str:
-        shown = key_text(key, reading.kind) if isinstance(key, int) else str(key)
-        is_plain = class_id == VOID or shown == plain_name(names[class_id])
-        return shown if is_plain else f"{shown}={names[class_id]}"
-
-    classes = [entry(key, i) for key, i in reading.table.items() if i >= 0]
-    void = [entry(key, i) for key, i in reading.table.items() if i == VOID and key != 65535]
-    void += ["all others"] * (reading.other == VOID)
-    if reading.threshold:
-        void = [key_text(value, "index") for value in reading.no_data]
-    rest = f", all others={names[reading.other]}" if reading.other >= 0 else ""
-    return f"{title}: {some(classes, 24)}{rest}" + (f"; void: {some(void)}" if void else "")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...metadata.labels import NAN, NO_DATA
+from ...metadata.labels import NAN, NO_DATA, Color, default_color, pack_color
 from ..sources.raw_labels import Kind
 from ..store.scan import Scan
 
@@ -27,7 +27,7 @@ class Tally:
 
     @property
     def filling(self) -> np.ndarray:
-        """V booleans: it fills a patch somewhere."""
+        """V booleans: the key fills a flat patch somewhere, and is no speck."""
         return (self.solid > 0) & ~self.specks
 
     @property
@@ -43,7 +43,7 @@ class MaskSummary:
 
     def __init__(self, scans: list[Scan], without: Collection[int] = ()) -> None:
         self.scans = scans
-        self._samples = [sample for scan in scans for sample in scan.samples]
+        self.samples = [sample for scan in scans for sample in scan.samples]
         facts = np.concatenate([scan.facts for scan in scans])
         owners = np.repeat(np.arange(len(facts), dtype=np.int32), facts["rows"])
         values = np.concatenate([scan.arrays["values"] for scan in scans])
@@ -61,14 +61,14 @@ class MaskSummary:
         self.values: list[int] = np.unique(self._values).tolist()
         self.colors: list[int] = np.unique(self._colors).tolist()
         self.names = sorted({str(name) for scan in scans for name in scan.arrays["names"]})
-        self.lossy_files = [self._samples[i].labels.path for i in np.flatnonzero(facts["lossy"])]
+        self.lossy_files = [self.samples[i].labels.path for i in np.flatnonzero(facts["lossy"])]
         self.white = 65535 if self.values and self.values[-1] > 255 else 255
 
     def _keys(self, kind: str) -> np.ndarray:
         return self._colors if kind == "color" else self._values
 
     def file_with(self, key: int, kind: str = "index") -> str:
-        return self._samples[self._owners[np.argmax(self._keys(kind) == key)]].labels.path
+        return self.samples[self._owners[np.argmax(self._keys(kind) == key)]].labels.path
 
     def tally(self, kind: str, void: Collection[int] = ()) -> Tally:
         rows = ~np.isin(self._keys(kind), list(void))
@@ -109,7 +109,7 @@ class MaskSummary:
     def marked_folders(self, threshold: int) -> list[str]:
         """The folders in which some mask has a foreground."""
         owners = np.unique(self._owners[self._values >= threshold])
-        return sorted({self._samples[owner].folder for owner in owners.tolist()})
+        return sorted({self.samples[owner].folder for owner in owners.tolist()})
 
     def _pairs(self, rows: np.ndarray) -> list[tuple[int, int]]:
         pairs = np.unique(self._values[rows] << 24 | self._colors[rows]).tolist()
@@ -120,11 +120,12 @@ class MaskSummary:
         """The distinct (index, packed colour) of the palette masks."""
         return self._pairs(self._kinds == Kind.PALETTE)
 
-    def palettes_disagree(self, display: Collection[int]) -> bool:
+    def palettes_disagree(self, class_colors: Collection[Color]) -> bool:
         """Whether reading indices and reading colours would group the pixels differently.
 
-        Predicted masks show their indices in the `display` colours, which is no disagreement.
+        Predicted masks show their indices in the class or default colours: no disagreement.
         """
+        display = set(map(pack_color, [*class_colors, *map(default_color, range(256))]))
         recolored = (self._kinds == Kind.PALETTE) & (self._colors != self._values * 0x010101)
         rows = np.isin(self._owners, self._owners[recolored])
         greys, pairs = set(np.unique(self._values[~rows]).tolist()), self._pairs(rows)

@@ -32,6 +32,7 @@ class Legend:
         return self != Legend()
 
     def digest(self) -> str:
+        """Checkpoints store it, so the fields' names, order and defaults must stay."""
         return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
 
 
@@ -171,8 +172,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def is_yolos(file: Path) -> bool:
-    """YOLO's own file. One that also has a description's keys must not be passed over."""
+def is_data_yaml(file: Path) -> bool:
+    """Whether it is Ultralytics' file. One that also has a description's keys is a description."""
     keys = read_yaml(file).keys()
     return "names" in keys and not keys & _PARSERS.keys()
 
@@ -183,9 +184,8 @@ def load_description(file: Path, base: Path) -> Description:
     for key, value in read_yaml(file).items():
         if key not in _PARSERS:
             close = difflib.get_close_matches(key.lower(), _PARSERS, 1)
-            advice = (
-                f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(_PARSERS)}"
-            )
+            known = f"the keys are {', '.join(_PARSERS)}"
+            advice = f"did you mean `{close[0]}`?" if close else known
             raise UserError(f"{file}: unknown key `{key}`; {advice}")
         try:
             entries[key] = _PARSERS[key](value)

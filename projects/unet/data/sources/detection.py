@@ -13,7 +13,7 @@ from ..problems import Problems, some
 from .description import Description, Legend
 from .formats import READERS, likely_formats
 from .formats.derived import ResizedLabels
-from .formats.ultralytics import Settings
+from .formats.ultralytics import DataYaml
 from .listing import Listing, below, place_of, split_name
 from .lists import apply_lists
 from .questions import ask_about_pairs
@@ -47,22 +47,22 @@ def list_samples(description: Description) -> Listing:
 def _choose_listing(description: Description, files: list[str]) -> Listing:
     """The listing in the one format that the folder's labels have."""
     nnunet = _nnunet_warnings(description, files)
-    settings = Settings(description, files)
+    data_yaml = DataYaml(description, files)
     likely = likely_formats(description, files)
-    names_masks = settings.has_names and (settings.has_masks or "yolo" not in likely)
+    yaml_for_masks = data_yaml.has_names and (data_yaml.has_masks or "yolo" not in likely)
     formats = [description.format] if description.format else likely
     # A data.yaml given by name arrives as `yolo`, with no description file.
-    if names_masks and not (description.format and description.file):
-        formats = ["masks"] if settings.has_masks else list(dict.fromkeys(["masks", *formats]))
+    if yaml_for_masks and not (description.format and description.file):
+        formats = ["masks"] if data_yaml.has_masks else list(dict.fromkeys(["masks", *formats]))
 
     described = dict.fromkeys(formats, description)
     if "yolo" in formats:
-        described["yolo"] = settings.with_splits(description)
-    if "masks" in formats and names_masks:
-        masks = description.masks or settings.masks_dir
+        described["yolo"] = data_yaml.with_splits(description)
+    if "masks" in formats and yaml_for_masks:
+        masks = description.masks or data_yaml.masks_dir
         if not below(files, masks):
-            raise UserError(f"{settings.path}: its `masks_dir`, {masks}, is missing or empty")
-        described["masks"] = replace(settings.with_splits(description), masks=masks)
+            raise UserError(f"{data_yaml.path}: its `masks_dir`, {masks}, is missing or empty")
+        described["masks"] = replace(data_yaml.with_splits(description), masks=masks)
     listings = {name: _read(name, files, described[name]) for name in formats}
     usable = [name for name in formats if listings[name].samples]
     if len(usable) > 1:
@@ -77,9 +77,9 @@ def _choose_listing(description: Description, files: list[str]) -> Listing:
         _refuse_unpaired(list(listings.values()), description, files)
 
     name, listing = usable[0], listings[usable[0]]
-    is_open = not description.legend.names and (settings.has_masks or not listing.legend)
-    if name == "masks" and names_masks and is_open:
-        listing.legend = settings.mask_legend()
+    lacks_legend = not description.legend.names and (data_yaml.has_masks or not listing.legend)
+    if name == "masks" and yaml_for_masks and lacks_legend:
+        listing.legend = data_yaml.mask_legend()
     listing.of("").warnings += nnunet
     _report_left_out(listing, described[name], files)
     return listing

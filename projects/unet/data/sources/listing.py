@@ -36,9 +36,7 @@ class Sample:
     labels: Labels
     name: str  # The image's path below the root
     split: str = ""
-    folder: str = (
-        ""  # Its folder's path without words like `images` and `train`; may name its class
-    )
+    folder: str = ""  # Its path without words like `images` and `train`; may name its class
     record: dict | None = None  # A registered data set's own dict
 
 
@@ -48,7 +46,7 @@ class Listing:
     samples: list[Sample] = field(default_factory=list)
     legend: Legend = field(default_factory=Legend)
     unlabelled: list[Sample] = field(default_factory=list)  # Images that lack labels
-    problems: dict[str, Problems] = field(default_factory=dict)  # By split
+    problems: dict[str, Problems] = field(default_factory=dict)  # By split; "" is about all of them
     # Of formats that pair by name: the files of each side, and the label files left over
     images: list[str] = field(default_factory=list)
     label_files: list[str] = field(default_factory=list)
@@ -62,9 +60,9 @@ class Listing:
 class Place:
     """What a folder's path says about the files in it."""
 
-    role: str = ""
-    split: str = ""
-    rest: str = ""
+    role: str  # IMAGE, MASK or ""
+    split: str
+    rest: str  # The path without the words for those two
 
 
 def fold(text: str) -> str:
@@ -134,8 +132,12 @@ def images_of_shapes(description: Description, files: list[str]) -> list[str]:
     return [f for f in images if place_of(f, description).role != MASK] or images
 
 
-def without_folder(name: str, folder: str) -> str:
-    return f"/{name}".replace(f"/{_as_prefix(folder)}", "/", 1)[1:]
+def pairing_key(name: str, folder: str, suffixes: tuple[str, ...]) -> tuple[str, str]:
+    """The subfolders and the stem that an image and its labels share: no `folder`, no suffix."""
+    inner = f"/{name}".replace(f"/{_as_prefix(folder)}", "/", 1)[1:]
+    suffix = suffix_of(name, suffixes)
+    stem = fold(stem_of(name)).removesuffix(fold(stem_of(suffix) if is_image(suffix) else suffix))
+    return fold(read_place(inner.rpartition("/")[0]).rest), stem
 
 
 def _as_prefix(folder: str) -> str:

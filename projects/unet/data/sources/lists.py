@@ -11,7 +11,7 @@ from ...io.files import read_text
 from ...io.images import IMAGE_SUFFIXES, is_image
 from ..problems import Problems
 from .description import Description
-from .listing import ROLES, Listing, Sample, fold, new_sample, read_place, split_name
+from .listing import MASK, ROLES, Listing, Sample, fold, new_sample, read_place, split_name
 from .raw_labels import MaskFile
 
 LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
@@ -19,7 +19,7 @@ _LIST_FOLDER = re.compile(r"|splits?|lists?|(.*/)?imagesets(/segmentation)?")
 _SEPARATOR = re.compile(r"\s*[,;\t]\s*|\s+")
 
 
-class Finder:
+class FileFinder:
     """Finds a file by the end of a path, whose start may be another machine's."""
 
     def __init__(self, names: list[str]) -> None:
@@ -63,20 +63,20 @@ def find_lists(description: Description, files: list[str]) -> dict[str, list[str
         folder, _, base = name.lower().rpartition("/")
         if base.endswith(LIST_SUFFIXES) and _LIST_FOLDER.fullmatch(folder):
             place = read_place(base.rpartition(".")[0])
-            if place.split and not place.rest and place.role != "mask":
+            if place.split and not place.rest and place.role != MASK:
                 lists[place.split].append(name)
     return lists
 
 
-class _Lines:
+class _ListReader:
     """Turns a list's lines into samples, or raises LookupError with the reason."""
 
     def __init__(self, listing: Listing, description: Description, files: list[str]) -> None:
         self._description = description
         self._paired = {sample.name: sample for sample in listing.samples}
         self._masks = {sample.labels.path for sample in listing.samples}
-        self._images = Finder([sample.name for sample in listing.samples + listing.unlabelled])
-        self._pictures = Finder([name for name in files if is_image(name)])
+        self._images = FileFinder([sample.name for sample in listing.samples + listing.unlabelled])
+        self._pictures = FileFinder([name for name in files if is_image(name)])
 
     def sample(self, line: str, split: str) -> Sample:
         cells = [cell for cell in re.split(r'\s*"?[,;\t]\s*"?|^"|"$', line) if is_image(cell)]
@@ -85,9 +85,7 @@ class _Lines:
             if sample := self._pair(first, second, split):
                 return sample
         # A pair whose image is missing must not pass for the name of its mask.
-        is_pair = any(
-            is_image(first.strip('"')) and is_image(second.strip('"')) for first, second in halves
-        )
+        is_pair = any(all(is_image(half.strip('"')) for half in both) for both in halves)
         found = [] if is_pair or len(cells) > 1 else self._images.find(line, split)
         if not found and len(cells) == 1 and not is_pair:  # Among other columns
             found = self._images.find(cells[0], split)
@@ -131,22 +129,20 @@ def apply_lists(listing: Listing, description: Description, files: list[str]) ->
     lists = find_lists(description, files)
     if not lists:
         return
-    lines, listed = _Lines(listing, description, files), {}
+    reader, listed = _ListReader(listing, description, files), {}
     for split, names in lists.items():
         problems = listing.problems[split] = Problems()
         for name in names:
             with problems.collect():
-                for sample in lines.read(description.root / name, split, problems.errors):
+                for sample in reader.read(description.root / name, split, problems.errors):
                     listed[split, sample.name] = sample
 
     used = {name for _, name in listed}
     others = [s for s in listing.samples if s.name not in used]
     kept = [s for s in others if s.split and s.split not in lists]
-    if len(others) > len(kept):
-        example = next(s.image for s in others if not s.split or s.split in lists)
-        listing.of("train").warnings.append(
-            f"{example}: is in no list file; {len(others) - len(kept)} such image(s) are left out"
-        )
+    if lost := [s.image for s in others if not s.split or s.split in lists]:
+        warning = f"{lost[0]}: is in no list file; {len(lost)} such image(s) are left out"
+        listing.of("train").warnings.append(warning)
     listing.samples = [*listed.values(), *kept]
     listing.unlabelled = [s for s in listing.unlabelled if s.split and s.split not in lists]
     listing.problems.pop("", None)

@@ -4,20 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from ...io.images import IMAGE_SUFFIXES, is_image
+from ...io.images import IMAGE_SUFFIXES
 from .description import Description
-from .listing import (
-    MASK,
-    ROLES,
-    Listing,
-    fold,
-    new_sample,
-    place_of,
-    read_place,
-    stem_of,
-    suffix_of,
-    without_folder,
-)
+from .listing import MASK, ROLES, Listing, fold, new_sample, pairing_key, place_of, read_place
 from .raw_labels import Labels
 
 _Keys = dict[str, tuple[str, str, str]]  # File -> split, folders, stem
@@ -44,14 +33,10 @@ def pair(
     """Add the pairs to `listing`, and report what is left over or could pair in two ways."""
 
     def key(name: str, folder: str, suffixes: tuple[str, ...]) -> tuple[str, str, str]:
-        suffix = suffix_of(name, suffixes)
-        rest = read_place(without_folder(name, folder).rpartition("/")[0]).rest
-        stem = fold(stem_of(name)).removesuffix(
-            fold(stem_of(suffix) if is_image(suffix) else suffix)
-        )
-        return place_of(name, description).split, fold(rest), stem
+        return place_of(name, description).split, *pairing_key(name, folder, suffixes)
 
     root, listing.images, listing.label_files = description.root, images, label_files
+    # The images that are `left`, and the label files that are still `free`
     left = {name: key(name, description.images, description.image_suffix) for name in images}
     free = {name: key(name, description.masks, description.mask_suffix) for name in label_files}
     if _one_folder_each(left, free):
@@ -110,13 +95,10 @@ def _refuse_mismatch(
         are_few = len(strays) < pairs or len(strays) == pairs == 1
         if are_few or (description.unlabelled and len(lone) <= pairs):
             continue
+        lone_images = f"{len(lone)} image(s) like {lone[0]} and " if lone else ""
         message = (
-            f"{description.root}: {len(lone)} image(s) like {lone[0]} and "
-            if lone
-            else f"{description.root}: "
-        ) + (
-            f"{len(strays)} label file(s) like {strays[0]} do not pair by name, and only {pairs} "
-            "do. Rename or remove them, or add their images"
+            f"{description.root}: {lone_images}{len(strays)} label file(s) like {strays[0]} do not "
+            f"pair by name, and only {pairs} do. Rename or remove them, or add their images"
         )
         if pairs and not description.unlabelled:
             message += f". To use the pairs alone, add this to {description.where}:"

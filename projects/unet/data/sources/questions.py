@@ -6,7 +6,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
 from ...errors import UserError
@@ -47,11 +46,10 @@ def ask_about_pairs(listing: Listing, description: Description, read: Reader) ->
     images = sorted(set(listing.images) - set(overlooked))
     label_files = listing.label_files + overlooked
     folders = _label_folders(images, label_files)
-    tried = {
-        folder: _answer(description, read, images, below(label_files, folder), folder)
-        for folder in folders
-    }
-    found = {folder: answer for folder, answer in tried.items() if answer}
+    found = {}
+    for folder in folders:
+        if answer := _answer(description, read, images, below(label_files, folder), folder):
+            found[folder] = answer
     _refuse_folder_per_class(description, found, folders, pairs)
 
     most = max((len(answer.pairs) for answer in found.values()), default=0)
@@ -128,17 +126,13 @@ def _answer(
     description: Description, read: Reader, images: list[str], label_files: list[str], folder: str
 ) -> _Answer | None:
     """The fewest keys under which the most of these label files pair, training's among them."""
-    choices: list[list[dict[str, Any]]] = [
-        [{}] + [{key: suffixes}] * bool(suffixes and not getattr(description, key))
-        for key, suffixes in (
-            ("image_suffix", _shared_suffixes(images, description)),
-            ("mask_suffix", _shared_suffixes(label_files, description)),
-        )
-    ]
+    choices: list[dict[str, Any]] = [{"masks": folder} if folder else {}]
+    for key, names in (("image_suffix", images), ("mask_suffix", label_files)):
+        if (suffixes := _shared_suffixes(names, description)) and not getattr(description, key):
+            choices = [keys | more for keys in choices for more in ({}, {key: suffixes})]
     has_training = any(place_of(name, description).split == "train" for name in images)
     answers = []
-    for of_images, of_masks in product(*choices):
-        keys: dict[str, Any] = {**({"masks": folder} if folder else {}), **of_images, **of_masks}
+    for keys in choices:
         listing = read(replace(description, **keys))
         trains = not has_training or any(sample.split == "train" for sample in listing.samples)
         if trains and _pairs(listing) and not any(p.errors for p in listing.problems.values()):

@@ -56,13 +56,17 @@ class RawLabels:
         """H,W indices into `values`."""
         return np.repeat(self.codes, self.lengths).reshape(self.shape)
 
+    def with_plane(self, plane: np.ndarray) -> "RawLabels":
+        """Other H,W indices into `values`. The values that no longer occur are dropped."""
+        kept, codes, lengths = encode_runs(plane)
+        moved = replace(self, shape=plane.shape, codes=codes, lengths=lengths)
+        return replace(moved, values=self.values[kept], colors=self.colors[kept])
+
     def only_where(self, valid: np.ndarray) -> "RawLabels":
         """The same labels, with the value NO_DATA outside the H,W `valid` pixels."""
         values, colors = np.append(self.values, NO_DATA), np.append(self.colors, 0)
-        own = np.int32(np.argmax(values == NO_DATA))
-        runs, lengths = runs_of(np.where(valid, self.plane(), own))
-        kept, codes = distinct_values(runs)
-        return replace(self, values=values[kept], colors=colors[kept], codes=codes, lengths=lengths)
+        plane = np.where(valid, self.plane(), np.int32(np.argmax(values == NO_DATA)))
+        return replace(self, values=values, colors=colors).with_plane(plane)
 
 
 class Labels(Protocol):
@@ -76,23 +80,19 @@ class Labels(Protocol):
         ...
 
 
-def runs_of(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first pixel and the length of each run of an H,W plane."""
+def encode_runs(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """An H,W plane as the `values` (sorted), `codes` and `lengths` of RawLabels."""
     flat = plane.ravel()
     edges = np.empty(flat.size + 1, bool)
     edges[0] = edges[-1] = True
     np.not_equal(flat[1:], flat[:-1], out=edges[1:-1])
     at = edges.nonzero()[0]
-    return flat[at[:-1]], (at[1:] - at[:-1]).astype(np.int32)
-
-
-def distinct_values(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted distinct values, and each run's index into them."""
+    runs, lengths = flat[at[:-1]], (at[1:] - at[:-1]).astype(np.int32)
     if runs.dtype == np.uint8:
         present = np.bincount(runs) > 0
-        return present.nonzero()[0], (present.cumsum() - 1).astype(np.uint16).take(runs)
+        return present.nonzero()[0], (present.cumsum() - 1).astype(np.uint16).take(runs), lengths
     values, codes = np.unique(runs, return_inverse=True)
-    return values.astype(np.int64), codes.astype(np.uint16)
+    return values, codes.astype(np.uint16), lengths
 
 
 def _without_alpha(pixels: np.ndarray) -> np.ndarray:
@@ -126,10 +126,10 @@ class MaskFile:
             kind, plane = Kind.COLOR, _pack(pixels)
             no_data = None if no_data is None else no_data * 0x010101
 
-        runs, lengths = runs_of(plane)
-        if runs.dtype.kind == "f" and (runs != runs.round()).any():
+        values, codes, lengths = encode_runs(plane)
+        if values.dtype.kind == "f" and (values != values.round()).any():
             raise UserError(f"{self.path}: holds fractions, where a mask holds whole numbers")
-        values, codes = distinct_values(runs)
+        values = values.astype(np.int64)
         if len(values) > (MAX_CLASSES if kind == Kind.COLOR else _MAX_VALUES):
             raise UserError(
                 f"{self.path}: has {len(values):,} distinct values, past the limit of "

@@ -12,7 +12,7 @@ class Request:
     name: str
     source: Source
     splits: list[str]  # As the source lists them
-    side: str = ""  # train or val, of a split that is made here
+    side: str = ""  # train or val: that side of the hold-out, where the source has no `val`
 
 
 def find_requests(
@@ -32,28 +32,24 @@ def find_requests(
     roots = {*trained_on, *(sources[base].root for base, _ in trained)}
     tested = [(base, split or _test_split(sources[base], roots)) for base, split in tested]
     validated = {sources[base].root for base, split in tested if split == "val"}
-    first, second = (
-        [
-            _request(sources[b], split, sources[b].root in validated)
-            for b, split in dict.fromkeys(names)
-        ]
-        for names in (trained, tested)
-    )
-    return first, second
+
+    def requests(names: list[tuple[str, str]]) -> list[Request]:
+        return [_request(sources[base], split, validated) for base, split in dict.fromkeys(names)]
+
+    return requests(trained), requests(tested)
 
 
 def _test_split(source: Source, trained_roots: set[str]) -> str:
-    if "val" in source.splits or (
-        source.root in trained_roots and source.training_split in source.splits
-    ):
+    can_hold_out = source.root in trained_roots and source.training_split in source.splits
+    if "val" in source.splits or can_hold_out:
         return "val"
     return "test" if "test" in source.splits else ALL
 
 
-def _request(source: Source, split: str, is_validated: bool) -> Request:
+def _request(source: Source, split: str, validated_roots: set[str]) -> Request:
     if source.whole:
         return Request(source.name, source, list(source.splits))
-    own = source.training_split
+    own, is_validated = source.training_split, source.root in validated_roots
     split = split or ("train" if own or is_validated or len(source.splits) > 1 else ALL)
     name = f"{source.name}:{split}"
     if split == ALL:

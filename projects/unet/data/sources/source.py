@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ...errors import UserError
 from ...shipped import shipped_folder
-from .catalog import is_users, list_registered
-from .description import DESCRIPTION_NAME, Description, is_yolos, load_description
+from .description import DESCRIPTION_NAME, Description, is_data_yaml, load_description
 from .detection import list_samples
 from .listing import Listing, Sample, split_name
+from .registered import is_registered, list_registered
 
 MY_DATASET = "MyDataset_Train"
 ALL = "all"
@@ -20,7 +20,7 @@ class Source:
     name: str  # As the user wrote it, without the split
     description: Description
     listing: Listing
-    whole: bool = False  # A catalog name, which has no splits
+    whole: bool = False  # A catalog name, which is used whole: it takes no `:split`
 
     def __post_init__(self) -> None:
         self.splits: dict[str, list[Sample]] = {}
@@ -34,7 +34,7 @@ class Source:
     @property
     def where(self) -> str:
         """Where a line that settles a question goes."""
-        if is_users(self.name):
+        if is_registered(self.name):
             return f"a description of the folder, used in place of the name {self.name}"
         return self.description.where
 
@@ -47,35 +47,34 @@ class Source:
 def parse_name(name: str) -> tuple[str, str]:
     """`source[:split]` -> source, split."""
     source, colon, split = name.rpartition(":")
-    if not colon or "/" in split or is_users(name) or os.path.exists(name):
+    if not colon or "/" in split or is_registered(name) or os.path.exists(name):
         return name, ""
     return source, split_name(split)
 
 
 def open_source(name: str) -> Source:
-    if is_users(name):
+    if is_registered(name):
         return Source(name, Description(Path(name)), list_registered(name), whole=True)
-    if name == MY_DATASET:
-        description = _my_dataset()
-        return Source(name, description, list_samples(description), whole=True)
-    description = find_description(name)
-    if not description.root.is_dir():
+    whole = name == MY_DATASET
+    description = _my_dataset() if whole else _find_description(name)
+    description.root = description.root.resolve()
+    if not whole and not description.root.is_dir():
         raise UserError(
             f"{description.root}: there is no such folder. Put the data there, or say where it is: "
             f"{name.partition('@')[0]}@FOLDER"
         )
-    return Source(name, description, list_samples(description))
+    return Source(name, description, list_samples(description), whole)
 
 
-def find_description(name: str) -> Description:
+def _find_description(name: str) -> Description:
     """A folder, a description file, a shipped description's name, or `description@folder`."""
     path = Path(name).expanduser()
     shipped = shipped_folder("data")
     if name and path.is_dir():
         for own in (path / DESCRIPTION_NAME, (path / DESCRIPTION_NAME).with_suffix(".yml")):
-            if own.is_file() and not is_yolos(own):
-                return _absolute(load_description(own, path))
-        return _absolute(Description(path))
+            if own.is_file() and not is_data_yaml(own):
+                return load_description(own, path)
+        return Description(path)
 
     file_name, at, folder = (name, "", "") if path.exists() else name.partition("@")
     file = Path(file_name).expanduser()
@@ -89,18 +88,14 @@ def find_description(name: str) -> Description:
         )
     if file.suffix.lower() not in (".yaml", ".yml"):
         raise UserError(f"{file}: give the data set's folder, or a description ending in .yaml")
-    if is_yolos(file):
+    if is_data_yaml(file):
         description = Description(file.parent, format="yolo")
     elif file.resolve().parent == shipped.resolve():
         home = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
         description = load_description(file, home / file.stem)
     else:
         description = load_description(file, file.parent)
-    return _absolute(replace(description, root=Path(folder).expanduser()) if at else description)
-
-
-def _absolute(description: Description) -> Description:
-    return replace(description, root=description.root.resolve())
+    return replace(description, root=Path(folder).expanduser()) if at else description
 
 
 def _my_dataset() -> Description:
@@ -114,10 +109,5 @@ def _my_dataset() -> Description:
             f"  data/{masks}/*.png    their masks, under the same names\n"
             "For data elsewhere, use `--data FOLDER`. To try the product first, run `make demo`."
         )
-    layout = {
-        "format": "masks",
-        "images": images,
-        "masks": masks,
-        "splits": {"train": ["train.txt"]},
-    }
-    return replace(find_description(str(root)), **layout)  # type: ignore[arg-type]
+    own, splits = _find_description(str(root)), {"train": ["train.txt"]}
+    return replace(own, format="masks", images=images, masks=masks, splits=splits)

@@ -6,14 +6,13 @@ import cv2
 import numpy as np
 
 from ...metadata.fingerprints import orientations
-from ...regions.counting import merge_groups
 from ..store.cache import Arrays, Cache, Writer, cache_key
 from ..store.parallel import map_on_all_cores
 from ..store.scan import THUMBNAIL, Scan
 
 SAME, NEAR = 2.0, 0.9  # Similarities: of a copy, and the least of a near-duplicate
 VERY_ALIKE = 0.98
-_RESAVED, _JPEG_ERROR = 0.998, 3  # A similarity, and grey levels a pixel
+_RESAVED, _JPEG_ERROR = 0.998, 3  # Of a JPEG copy: least similarity, mean error in grey levels
 _BLOCK, _BITS, _NEIGHBOURS = 1024, 14, 4
 
 
@@ -35,10 +34,8 @@ def similar_pairs(
         suspect = (similarity >= _RESAVED) & (first["mask_sum"] == second["mask_sum"])
         if turns:
             more, likeness = _near_when_turned(joined("centred"))
-            pairs, similarity = (
-                np.concatenate([pairs, more]),
-                np.concatenate([similarity, likeness]),
-            )
+            pairs = np.concatenate([pairs, more])
+            similarity = np.concatenate([similarity, likeness])
             # Within one scan, being alike is enough to keep two images on one side.
             scan_of = np.searchsorted(np.cumsum([len(s.samples) for s in scans]), more, "right")
             across = scan_of[:, 0] != scan_of[:, 1]
@@ -51,12 +48,8 @@ def similar_pairs(
         if not turns:
             sums = sums ^ np.array([zlib.crc32(t.data) for t in joined("thumbnails")], np.uint64)
         copies = links_among(sums)
-        return {
-            "pairs": np.concatenate([pairs, copies]),
-            "similarity": np.concatenate(
-                [np.where(suspect, SAME, similarity), [SAME] * len(copies)]
-            ),
-        }
+        similarity = np.concatenate([np.where(suspect, SAME, similarity), [SAME] * len(copies)])
+        return {"pairs": np.concatenate([pairs, copies]), "similarity": similarity}
 
     arrays, _ = cache.entry(cache_key(["similar", turns, *(scan.key for scan in scans)]), build)
     return arrays["pairs"], arrays["similarity"]
@@ -126,19 +119,3 @@ def _near(
     pairs = np.concatenate(found)
     _, distinct = np.unique(pairs[:, 0] * count + pairs[:, 1], return_index=True)
     return pairs[distinct], np.concatenate(scores)[distinct]
-
-
-def connect(count: int, pairs: np.ndarray, largest: np.ndarray | None = None) -> np.ndarray:
-    """For each of `count` items, the first item of the group that the P,2 pairs link it into.
-
-    A pair is skipped if it would make a group larger than its entry of `largest` (P).
-    """
-    if largest is not None and len(pairs):
-        from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and seldom needed
-
-        groups, kept = DisjointSet(pairs.ravel().tolist()), np.zeros(len(pairs), bool)
-        for index, (first, second) in enumerate(pairs.tolist()):
-            fits = groups.subset_size(first) + groups.subset_size(second) <= largest[index]
-            kept[index] = fits and groups.merge(first, second)
-        pairs = pairs[kept]
-    return merge_groups(np.arange(count), pairs[:, 0], pairs[:, 1])

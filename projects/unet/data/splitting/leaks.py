@@ -1,44 +1,29 @@
 """Keeps training images out of the score."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from ...errors import UserError
 from ...metadata.fingerprints import History, is_among
+from ...regions.counting import merge_groups
 from ..problems import Problems, some
 from ..store.cache import Cache
 from ..store.scan import scan_samples
 from ..store.split import Split, Subsets, fingerprints_of
-from .copies import SAME, connect, similar_pairs
+from .copies import SAME, similar_pairs
 
 _VERY_NEAR, _PROBES = 0.995, 32
 
 
-@dataclass
-class Leaks:
-    """What a test set shares with training."""
-
-    left_out: dict[str, str] = field(default_factory=dict)  # File -> why it is not scored
-    alike: list[str] = field(default_factory=list)  # Near-duplicates, which are scored
-
-    def warn(self, name: str, problems: Problems) -> None:
-        by_reason: dict[str, list[str]] = {}
-        for file, reason in self.left_out.items():
-            by_reason.setdefault(reason, []).append(file)
-        problems.warnings += [
-            f"{some(files)}: {reason}; it does not count toward the score of {name}"
-            for reason, files in by_reason.items()
-        ]
-        if self.alike:
-            finding = "much like a training image, which may flatter the score"
-            problems.warnings.append(f"{some(self.alike)}: {finding}")
-
-
 def drop_leaks(
     name: str, trained: Subsets, tested: Subsets, history: History, cache: Cache
-) -> tuple[Subsets, Leaks]:
-    """`tested` without the images, copies and groups that are, or ever were, trained on."""
+) -> tuple[Subsets, dict[str, str], list[str]]:
+    """`tested` without the images, copies and groups that are, or ever were, trained on.
+
+    Also the reason for each file left out, and the near-duplicates that stay in.
+    """
     splits = list(dict.fromkeys(split for split, _ in trained + tested))
     paths = [sample.image for split in splits for sample in split.scan.samples]
     starts = dict(zip(splits, np.cumsum([0] + [len(s.scan.samples) for s in splits]), strict=False))
@@ -50,7 +35,7 @@ def drop_leaks(
             _twins(len(paths), pairs[similarity >= least], training) for least in (SAME, _VERY_NEAR)
         )
 
-    kept, leaks = [], Leaks()
+    kept, left_out, alike = [], {}, []
     for split, used in tested:
         at, own = starts[split] + used, split.fingerprints[used]
         known = is_among(own, history.trained)
@@ -59,34 +44,44 @@ def drop_leaks(
         for index, is_known in zip(at[leaked], known[leaked], strict=True):
             reason = "was trained on" if is_known else "is in a group that is also trained on"
             twin = f"is also trained on, as {paths[copies[index]]}"
-            leaks.left_out[paths[index]] = twin if copies[index] >= 0 else reason
-        leaks.alike += [paths[index] for index in at[~leaked & (near[at] >= 0)]]
+            left_out[paths[index]] = twin if copies[index] >= 0 else reason
+        alike += [paths[index] for index in at[~leaked & (near[at] >= 0)]]
         kept.append((split, used[~leaked]))
     if not any(len(used) for _, used in kept):
-        file, reason = next(iter(leaks.left_out.items()))
+        file, reason = next(iter(left_out.items()))
         raise UserError(
             f"{name}: every image of it is also trained on, so it can give no score "
             f"({file} {reason})"
         )
-    return kept, leaks
+    return kept, left_out, alike
+
+
+def leak_warnings(name: str, left_out: dict[str, str], alike: list[str]) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for file, reason in left_out.items():
+        by_reason[reason].append(file)
+    for reason, files in by_reason.items():
+        yield f"{some(files)}: {reason}; it does not count toward the score of {name}"
+    if alike:
+        yield f"{some(alike)}: much like a training image, which may flatter the score"
 
 
 def _twins(count: int, pairs: np.ndarray, training: np.ndarray) -> np.ndarray:
     """For each image, a training image that the P,2 pairs link it to, or -1."""
-    groups = connect(count, pairs)
+    groups = merge_groups(np.arange(count), *pairs.T)
     by_group = np.full(count, -1)
     by_group[groups[training]] = training
     return by_group[groups]
 
 
 def _trained_groups(split: Split, trained: Subsets, history: History, cache: Cache) -> np.ndarray:
-    now = fingerprints_of([m for m in trained if m[0].source.root == split.source.root])["group"]
+    same_root = [(s, used) for s, used in trained if s.source.root == split.source.root]
+    now = fingerprints_of(same_root)["group"]
     images = split.fingerprints
     if np.isin(images["group"][images["group"] != 0], history.trained["group"]).any():
         # The images that show it to be the same data may lie in a split that is not open.
         samples = split.source.listing.samples
-        probe = scan_samples(
-            samples[:: len(samples) // _PROBES + 1], split.scan.decoding, cache, Problems()
-        )
+        few = samples[:: len(samples) // _PROBES + 1]
+        probe = scan_samples(few, split.scan.decoding, cache, Problems())
         images = np.concatenate([images, Split(split.source, probe).fingerprints])
     return np.concatenate([now[now != 0], history.trained_groups(images)])

@@ -16,7 +16,7 @@ import threading
 import uuid
 import zipfile
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -64,8 +64,8 @@ class Blob:
         return np.ndarray(shape, dtype, self._map, offset)
 
 
-class _Tally(ctypes.Structure):
-    """A writer's counts of bytes."""
+class _Bytes(ctypes.Structure):
+    """Of a writer: reserved on disk, written, left out for lack of room, and kept for later."""
 
     _fields_ = [(name, ctypes.c_int64) for name in ("claimed", "size", "missing", "held_back")]
 
@@ -76,8 +76,8 @@ class Writer:
     def __init__(self, cache: "Cache", path: Path | None) -> None:
         self._cache = cache
         self._lock: AbstractContextManager[Any] = threading.Lock()  # Enough without a file
-        self.tally = _Tally.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Tally)))  # Shared by forks
-        self.tally.held_back = cache.held_back
+        self.counts = _Bytes.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Bytes)))  # Shared by forks
+        self.counts.held_back = cache.held_back
         self.keep = True  # False: this run may use the entry, but no later one
         self.file: IO[bytes] | None = None
         if path:
@@ -88,14 +88,14 @@ class Writer:
 
     def write(self, array: np.ndarray, later: int = 0) -> int:
         """Its offset, or ABSENT. `later` bytes of the budget are held back for a later entry."""
-        tally = self.tally
+        counts = self.counts
         with self._lock:
-            offset, end = tally.size, tally.size + -(-array.nbytes // _ALIGN) * _ALIGN
-            if tally.missing or not self._claim(end, later):
-                tally.missing += array.nbytes
+            offset, end = counts.size, counts.size + -(-array.nbytes // _ALIGN) * _ALIGN
+            if counts.missing or not self._claim(end, later):
+                counts.missing += array.nbytes
                 return ABSENT
-            tally.size = end
-            tally.held_back += later
+            counts.size = end
+            counts.held_back += later
         assert self.file
         try:
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -106,22 +106,22 @@ class Writer:
                     done += os.pwrite(self.file.fileno(), data[done:].data, offset + done)
         except OSError:
             with self._lock:
-                tally.missing += array.nbytes
+                counts.missing += array.nbytes
             return ABSENT
         return offset
 
     def _claim(self, end: int, later: int) -> bool:
         if self.file is None:
             return False
-        held_back = self.tally.held_back + later if later else 0
-        needed = end + held_back - self.tally.claimed
+        held_back = self.counts.held_back + later if later else 0
+        needed = end + held_back - self.counts.claimed
         if needed > 0:
             try:
                 room = self._cache.make_room(needed)
                 if room < needed:
                     return False
-                self.tally.claimed += min(room, max(needed, _STEP))
-                self.file.truncate(self.tally.claimed)
+                self.counts.claimed += min(room, max(needed, _STEP))
+                self.file.truncate(self.counts.claimed)
             except OSError:
                 return False
         return True
@@ -139,37 +139,32 @@ class Cache:
         lock = self._lock(key)
         if lock is None:
             return build(Writer(self, None)), Blob(None)
-        handed_over = False
-        try:
+        with ExitStack() as cleanup:
+            cleanup.callback(self._release, key, lock)
             if found := self._load(key):
                 return found
             self._remove(key)
             path = self.folder / f"{key}.{uuid.uuid4().hex[:8]}.bin"
             writer = Writer(self, path)
-            arrays, tally = build(writer), writer.tally
-            self.held_back = tally.held_back
+            arrays, counts = build(writer), writer.counts
+            self.held_back = counts.held_back
             with suppress(OSError):
-                os.truncate(path, tally.size)
+                os.truncate(path, counts.size)
             blob = Blob(path)
-            if tally.missing:
+            if counts.missing:
                 logger.warning(
-                    f"{tally.missing / 1e6:,.1f} MB do not fit in {self.folder}, and will be "
+                    f"{counts.missing / 1e6:,.1f} MB do not fit in {self.folder}, and will be "
                     "decoded when needed. See DATALOADER.CACHE_DIR and CACHE_GB."
                 )
             if writer.keep and writer.file:
-                state = np.array([path.name, str(tally.size), str(tally.missing)])
+                state = np.array([path.name, str(counts.size), str(counts.missing)])
                 # Training need not wait for the disk.
                 job = writer.file, key, {**arrays, "state": state}, lock
                 threading.Thread(target=self._publish, args=job, name="unet-cache").start()
-                handed_over = True
+                cleanup.pop_all()  # That thread releases the lock.
             elif writer.file:
                 writer.file.close()
             return arrays, blob
-        finally:
-            if not handed_over:
-                if not (self.folder / f"{key}.npz").exists():
-                    self._remove(key)
-                _unlock(lock)
 
     def make_room(self, needed: int) -> int:
         """Evict unused entries, oldest first, until `needed` bytes fit. Returns the room."""
@@ -225,18 +220,19 @@ class Cache:
         except UserError:
             self._remove(key)
         finally:
-            _unlock(lock)
+            self._release(key, lock)
+
+    def _release(self, key: str, lock: IO[bytes]) -> None:
+        with lock:
+            if not (self.folder / f"{key}.npz").exists():
+                self._remove(key)
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing is not enough once a fork shares the file.
 
     def _remove(self, key: str) -> None:
         for path in self.folder.glob(f"{key}.*"):
             if path.suffix != ".lock":
                 with suppress(OSError):
                     path.unlink()
-
-
-def _unlock(lock: IO[bytes]) -> None:
-    fcntl.flock(lock, fcntl.LOCK_UN)  # Closing is not enough once a forked worker shares the file.
-    lock.close()
 
 
 def wait_for_writes() -> None:

@@ -18,7 +18,7 @@ from ...hardware import core_count, keep_freed_memory
 
 T = TypeVar("T")
 Done = tuple[range, list[Any]]  # Indices, and their results
-_WORTH_A_PROCESS = 128  # Items a core
+_WORTH_A_PROCESS = 128  # Items for each core
 _SPARE_WORKERS = 2  # They keep the cores busy while others wait to read or write.
 
 
@@ -49,12 +49,12 @@ def map_on_all_cores(
     return results
 
 
-def _in_threads(do: Callable[[range], Done], chunks: list[range], cores: int) -> Generator[Done]:
-    with ThreadPoolExecutor(cores) as pool:
+def _in_threads(do: Callable[[range], Done], chunks: list[range], count: int) -> Generator[Done]:
+    with ThreadPoolExecutor(count) as pool:
         yield from pool.map(do, chunks)
 
 
-def _in_processes(do: Callable[[range], Done], chunks: list[range], cores: int) -> Generator[Done]:
+def _in_processes(do: Callable[[range], Done], chunks: list[range], count: int) -> Generator[Done]:
     """Not a pool, whose workers would outlive a killed run and keep its cache entry locked."""
     pipes: list[Connection] = []
     workers = []
@@ -76,11 +76,11 @@ def _in_processes(do: Callable[[range], Done], chunks: list[range], cores: int) 
 
     context = multiprocessing.get_context("fork")
     try:
-        for core in range(cores):
+        for first in range(count):
             ours, theirs = context.Pipe(duplex=False)
             pipes.append(ours)
             with theirs:
-                worker = context.Process(target=serve, args=(chunks[core::cores], theirs))
+                worker = context.Process(target=serve, args=(chunks[first::count], theirs))
                 worker.start()
             workers.append(worker)
         yield from _receive(list(pipes))

@@ -12,10 +12,10 @@ from ...metadata.info import DataInfo
 from ...metadata.labels import NO_DATA, UNKNOWN, VOID, LabelReading, name_key
 from ...metadata.model_input import filled
 from ..sources.listing import Sample
-from ..sources.raw_labels import Kind
+from ..sources.raw_labels import Kind, MaskFile
 from .cache import ABSENT, Arrays, Blob, Cache, Writer, cache_key
 from .parallel import map_on_all_cores
-from .scan import Decoding, Scan, read_labels, stored_image
+from .scan import Scan, read_labels
 
 _ANCHORS = 8  # For each class of an image; fewer in a large split
 
@@ -24,30 +24,37 @@ _ANCHORS = 8  # For each class of an image; fewer in a large split
 class SampleStore:
     """One split's samples, ready to load."""
 
-    samples: list[Sample]
-    facts: np.ndarray
-    decoding: Decoding
+    scan: Scan
     reading: LabelReading
     info: DataInfo
-    images: Blob
     masks: Blob  # Also holds the images whose invalid pixels are filled
     masks_at: np.ndarray
     filled_at: np.ndarray
     has_no_data: bool  # In an image or a mask
 
     def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        sample, facts, spec = self.samples[index], self.facts[index], self.info.image
+        scan, spec = self.scan, self.info.image
+        sample, facts = scan.samples[index], scan.facts[index]
         size = facts["height"], facts["width"]
         mask = self.masks.view(self.masks_at[index], size, self.info.mask_dtype)
         image = self.masks.view(self.filled_at[index], (*size, spec.channels), spec.dtype)
         if image is not None and mask is not None:
             return image, mask
-        if facts["invalid"]:
-            raster = self.decoding.again(sample, facts)
-        else:
-            raster = Raster(stored_image(self.images, facts, self.decoding, sample))
+        raster = scan.decode_again(index) if facts["invalid"] else Raster(scan.image(index))
         image = _conformed(raster, self.info, sample)
         return image, self._decode_mask(sample, raster) if mask is None else mask
+
+    @property
+    def files_hold_ids(self) -> bool:
+        reading, ignore = self.reading, self.info.ignore_value
+        return bool(
+            (reading.kind, reading.other) == ("index", UNKNOWN)
+            and (self.scan.facts["kind"] == Kind.GREY).all()
+            and all(isinstance(sample.labels, MaskFile) for sample in self.scan.samples)
+            and self.scan.decoding.exif
+            and not (self.has_no_data or reading.no_data)
+            and all(key in (i if i >= 0 else ignore, 65535) for key, i in reading.table.items())
+        )
 
     def _decode_mask(self, sample: Sample, image: Raster) -> np.ndarray:
         raw = read_labels(sample, image)
@@ -56,7 +63,7 @@ class SampleStore:
             ids[raw.values != NO_DATA] = self.reading.background
         if (ids == UNKNOWN).any():
             raise UserError(f"{sample.labels.path}: holds a value that belongs to no class")
-        return np.repeat(_stored(ids, self.info)[raw.codes], raw.lengths).reshape(raw.shape)
+        return np.repeat(_mask_values(ids, self.info)[raw.codes], raw.lengths).reshape(raw.shape)
 
 
 def _conformed(image: Raster, info: DataInfo, sample: Sample) -> np.ndarray:
@@ -67,16 +74,15 @@ def _conformed(image: Raster, info: DataInfo, sample: Sample) -> np.ndarray:
     return filled(pixels, image.valid, info)
 
 
-def _stored(ids: np.ndarray, info: DataInfo) -> np.ndarray:
+def _mask_values(ids: np.ndarray, info: DataInfo) -> np.ndarray:
     return np.where(ids <= VOID, info.ignore_value, ids).astype(info.mask_dtype)
 
 
 def store_masks(
     scan: Scan, reading: LabelReading, ids: np.ndarray, info: DataInfo, cache: Cache
 ) -> tuple[SampleStore, np.ndarray]:
-    """The loadable part, and its anchors: rows of (sample, class, y, x)."""
-    stored, facts = _stored(ids, info), scan.facts
-    first_rows = np.cumsum(facts["rows"]) - facts["rows"]
+    """The store, and a few pixels of each class in each mask: rows of (sample, class, y, x)."""
+    stored, facts = _mask_values(ids, info), scan.facts
     per_class = _ANCHORS if len(facts) <= 20_000 else 2
 
     def build(writer: Writer) -> Arrays:
@@ -85,7 +91,7 @@ def store_masks(
             codes = scan.blob.view(fact["codes_at"], (fact["runs"],), np.uint16)
             lengths = scan.blob.view(fact["lengths_at"], (fact["runs"],), np.int32)
             if fact["invalid"]:
-                image = scan.decoding.again(sample, fact)
+                image = scan.decode_again(index)
                 with suppress(UserError):  # The check names an image that does not fit.
                     filled_at = writer.write(_conformed(image, info, sample))
             else:
@@ -93,7 +99,7 @@ def store_masks(
             if codes is None or lengths is None:
                 raw = read_labels(sample, image)
                 codes, lengths = raw.codes, raw.lengths
-            runs = stored[first_rows[index] :].take(codes)
+            runs = stored[scan.rows_of(index)].take(codes)
             offsets = writer.write(np.repeat(runs, lengths)), filled_at
             return offsets, _anchors(runs, lengths, per_class)
 
@@ -112,19 +118,9 @@ def store_masks(
     arrays, masks = cache.entry(key, build)
     masks_at, filled_at = arrays["offsets"].T
     has_no_data = NO_DATA in scan.arrays["values"]
-    part = SampleStore(
-        scan.samples,
-        facts,
-        scan.decoding,
-        reading,
-        info,
-        scan.blob,
-        masks,
-        masks_at,
-        filled_at,
-        has_no_data,
-    )
-    return part, arrays["anchors"]
+    lean = replace(scan, arrays={"facts": facts})  # Workers get a copy, and need no thumbnails.
+    store = SampleStore(lean, reading, info, masks, masks_at, filled_at, has_no_data)
+    return store, arrays["anchors"]
 
 
 def _anchors(runs: np.ndarray, lengths: np.ndarray, per_class: int) -> np.ndarray:

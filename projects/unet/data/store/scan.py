@@ -13,7 +13,6 @@ from ...errors import UserError
 from ...io.images import has_opaque_alpha, read_raster, swap_red_and_blue
 from ...io.raster import Raster
 from ...metadata.fingerprints import centred_grid, pixel_digest
-from ...metadata.labels import name_key
 from ...metadata.levels import Levels, measure_levels, sample_grid
 from ..problems import Problems
 from ..sources.formats.derived import same_proportions
@@ -26,6 +25,8 @@ DTYPES = ("uint8", "uint16", "float32")
 THUMBNAIL = 16
 _PLACEMENT_ERROR = 0.75  # Pixels. Tools disagree by half of one on where a pixel's origin is.
 
+# Of each sample. `rows` and `runs` count its mask's distinct values and runs, `invalid` its no-data
+# pixels. `dtype` indexes DTYPES, and `..._at` are offsets into the blob.
 FACTS = np.dtype(
     [
         ("sample", "i4"),
@@ -52,23 +53,8 @@ class Decoding:
     exif: bool = True
     no_data: float | None = None
 
-    def image(self, stored: Raster) -> Raster:
-        return stored.as_image(self.exif, self.no_data)
-
     def ordered(self, pixels: np.ndarray) -> np.ndarray:
         return swap_red_and_blue(pixels) if self.bgr else pixels
-
-    def again(self, sample: Sample, facts: np.void) -> Raster:
-        """For an image that the cache lacks."""
-        image = self.image(read_raster(sample.image))
-        if image.pixels.shape != (facts["height"], facts["width"], facts["channels"]):
-            raise UserError(f"{sample.image}: has changed since it was checked")
-        pixels = (
-            image.pixels
-            if image.valid is None
-            else np.where(image.valid[..., None], image.pixels, 0)
-        )
-        return replace(image, pixels=self.ordered(pixels))
 
 
 def read_labels(sample: Sample, image: Raster, orientation: int = 1) -> RawLabels:
@@ -76,9 +62,8 @@ def read_labels(sample: Sample, image: Raster, orientation: int = 1) -> RawLabel
     height, width = image.pixels.shape[:2]
     raw, path = sample.labels.read(height, width), sample.labels.path
     if raw.shape != (height, width):
-        message = (
-            f"{path}: is {raw.shape[1]}x{raw.shape[0]}, but {sample.image} is {width}x{height}"
-        )
+        its_size = f"{raw.shape[1]}x{raw.shape[0]}"
+        message = f"{path}: is {its_size}, but {sample.image} is {width}x{height}"
         if orientation > 4 and raw.shape == (width, height):
             message += (
                 " once turned by its EXIF tag. If the labels were drawn on the unturned pixels, "
@@ -122,25 +107,27 @@ class Scan:
         return np.repeat(per_sample, self.facts["rows"])
 
     @functools.cached_property
-    def _row_ends(self) -> np.ndarray:
-        return np.cumsum(self.facts["rows"])
+    def first_rows(self) -> np.ndarray:
+        return np.cumsum(self.facts["rows"]) - self.facts["rows"]
 
     def rows_of(self, index: int) -> slice:
-        return slice(self._row_ends[index] - self.facts["rows"][index], self._row_ends[index])
-
-    def folder_keys(self) -> np.ndarray:
-        """N keys of the samples' folders."""
-        keys = {folder: name_key(folder) for folder in {sample.folder for sample in self.samples}}
-        return np.array([keys[sample.folder] for sample in self.samples], np.int64)
+        return slice(self.first_rows[index], self.first_rows[index] + self.facts["rows"][index])
 
     def image(self, index: int) -> np.ndarray:
-        return stored_image(self.blob, self.facts[index], self.decoding, self.samples[index])
+        """H,W,C pixels, from the cache if it has them."""
+        facts = self.facts[index]
+        shape = facts["height"], facts["width"], facts["channels"]
+        image = self.blob.view(facts["image_at"], shape, DTYPES[facts["dtype"]])
+        return self.decode_again(index).pixels if image is None else image
 
-
-def stored_image(blob: Blob, facts: np.void, decoding: Decoding, sample: Sample) -> np.ndarray:
-    shape = facts["height"], facts["width"], facts["channels"]
-    image = blob.view(facts["image_at"], shape, DTYPES[facts["dtype"]])
-    return decoding.again(sample, facts).pixels if image is None else image
+    def decode_again(self, index: int) -> Raster:
+        path, facts = self.samples[index].image, self.facts[index]
+        image = read_raster(path).as_image(self.decoding.exif, self.decoding.no_data)
+        if image.pixels.shape != (facts["height"], facts["width"], facts["channels"]):
+            raise UserError(f"{path}: has changed since it was checked")
+        if image.valid is not None:
+            image.pixels = np.where(image.valid[..., None], image.pixels, 0)
+        return replace(image, pixels=self.decoding.ordered(image.pixels))
 
 
 def scan_samples(
@@ -194,7 +181,8 @@ def _measure(index: int, sample: Sample, decoding: Decoding, writer: Writer) -> 
         except UserError as second:
             raise UserError(f"{error}\n{second}") from second
         raise
-    image, orientation = decoding.image(stored), stored.orientation if decoding.exif else 1
+    image = stored.as_image(decoding.exif, decoding.no_data)
+    orientation = stored.orientation if decoding.exif else 1
     raw = read_labels(sample, image, orientation)
 
     pixels, valid = image.pixels, image.valid
@@ -219,18 +207,11 @@ def _measure(index: int, sample: Sample, decoding: Decoding, writer: Writer) -> 
         *(writer.write(raw.codes), writer.write(raw.lengths)),
     )
     if valid is not None:  # No-data must not make images look alike.
-        samples = centred = np.where(
-            centred_grid(valid[..., None]), centred, moments[: channels - opaque, 0]
-        )
+        mean = moments[: channels - opaque, 0]
+        samples = centred = np.where(centred_grid(valid[..., None]), centred, mean)
     thumbnail = _thumbnail(samples)
-    columns = (
-        thumbnail,
-        thumbnail if centred is samples else _thumbnail(centred),
-        moments,
-        raw.values,
-        raw.colors,
-        *raw.pixel_counts(),
-    )
+    centred_thumbnail = thumbnail if centred is samples else _thumbnail(centred)
+    columns = thumbnail, centred_thumbnail, moments, raw.values, raw.colors, *raw.pixel_counts()
     # Bytes leave a worker process several times faster than small arrays.
     packed = [
         column.astype(dtype, copy=False).tobytes()

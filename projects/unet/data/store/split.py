@@ -15,7 +15,7 @@ from ..sources.description import Description
 from ..sources.listing import Sample
 from ..sources.source import Source
 from .cache import Cache
-from .samples import SampleStore
+from .samples import SampleStore, store_masks
 from .scan import Decoding, Scan, scan_samples
 from .statistics import ask_about_fill
 
@@ -31,7 +31,16 @@ class Split:
     reading: LabelReading = field(init=False)
     ids: np.ndarray = field(init=False)  # The class of each of the scan's rows
     held_out: np.ndarray | None = None  # N booleans, where validation is made from it
-    stored: tuple[SampleStore, np.ndarray] | None = None  # With its anchors
+    _stored: tuple[SampleStore, np.ndarray] | None = None
+
+    def store(self, info: DataInfo, cache: Cache) -> tuple[SampleStore, np.ndarray]:
+        """`store_masks`, once for all the data sets that share this split."""
+        self._stored = self._stored or store_masks(self.scan, self.reading, self.ids, info, cache)
+        return self._stored
+
+    def class_pixels(self, used: np.ndarray, info: DataInfo) -> np.ndarray:
+        rows, pixels = np.isin(self.scan.owners, used) & (self.ids >= 0), self.scan.arrays["pixels"]
+        return np.bincount(self.ids[rows], pixels[rows], info.num_classes).astype(np.int64)
 
     @functools.cached_property
     def fingerprints(self) -> np.ndarray:
@@ -41,7 +50,7 @@ class Split:
         found["group"] = group_keys(self.scan.samples, self.source.description)
         # A sum over each mask's pixel counts, so that neither turns nor other values change it
         mixed = (self.scan.arrays["pixels"].astype(np.uint64) * np.uint64(2654435761)) ** 2 >> 16
-        areas = np.add.reduceat(mixed, np.cumsum(facts["rows"]) - facts["rows"])
+        areas = np.add.reduceat(mixed, self.scan.first_rows)
         found["areas"] = areas * ((facts["rows"] > 1) & (facts["dtype"] == 0))
         found["means"] = self.scan.arrays["means"]
         return found
@@ -76,7 +85,7 @@ class Wanted:
     bgr: bool = False
     saved: DataInfo | None = None
     pixel_size: float | None = None  # Of a model to fine-tune
-    # None: a format-1 model's own data, to be split as it was
+    # None: the data of a format-1 checkpoint, to be read and split as its run did
     history: History | None = field(default_factory=History)
 
 
@@ -90,12 +99,9 @@ def decode_split(
         outside = some(sample.image for sample in source.splits[""])
         problems.warnings.append(f"{outside}: in no split, and so not in `train`")
     saved, no_data = wanted.saved, source.description.no_data
-    # The model's own data had that value from its tags, and is cached without it.
-    if (
-        no_data is None
-        and saved
-        and (source.root not in saved.trained_on or wanted.history is None)
-    ):
+    # A model's own data got its no-data value from the files' tags, so it need not be told.
+    is_own = saved and source.root in saved.trained_on and wanted.history is not None
+    if no_data is None and saved and not is_own:
         no_data = saved.no_data
     bgr, exif = saved.image.bgr if saved else wanted.bgr, source.description.exif == "apply"
     scan = scan_samples(source.splits[name], Decoding(bgr, exif, no_data), cache, problems)

@@ -41,12 +41,9 @@ def report_misfits(scan: Scan, spec: ImageSpec, problems: Problems) -> None:
             conform_image(scan.image(index), spec, scan.samples[index].image)
         except UserError as error:
             transparent = plain[index] == channels[index] and has_alpha[index]
-            advice = (
-                "; `alpha: drop` in the description drops a last channel"
-                if transparent or spec.channels in (2, 4)
-                else ""
-            )
-            problems.errors.append(f"{error}{advice}")
+            may_be_alpha = transparent or spec.channels in (2, 4)
+            advice = "; `alpha: drop` in the description drops a last channel"
+            problems.errors.append(f"{error}{advice if may_be_alpha else ''}")
 
 
 def measure_pixels(subsets: list[tuple[Scan, np.ndarray]], info: DataInfo) -> DataInfo:

@@ -22,9 +22,7 @@ def likely_formats(description: Description, files: list[str]) -> list[str]:
             formats.add("labelme")
         elif re.search(rb'"(categories|file_name|category_id|segmentation)"', head):
             formats.add("coco")
-    texts = [
-        name for name in candidates if name.lower().endswith(".txt") and stem_of(name) in stems
-    ]
+    texts = [f for f in candidates if f.lower().endswith(".txt") and stem_of(f) in stems]
     texts.sort(key=lambda name: place_of(name, description).role != MASK)
     if any(re.search(rb"\d\s+\d*\.\d", peek(description.root / name)) for name in texts[:100]):
         formats.add("yolo")

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....io.raster import MAX_PIXELS
 from ....metadata.labels import BACKGROUND, name_key
-from ..raw_labels import Kind, RawLabels, distinct_values, runs_of
+from ..raw_labels import Kind, RawLabels, encode_runs
 
 
 class Patch(NamedTuple):
@@ -29,7 +29,7 @@ class Canvas:
         if height * width > MAX_PIXELS:
             raise ValueError(f"{width}x{height} is past the limit of {MAX_PIXELS:,} pixels")
         self.size = height, width
-        self._inks = np.zeros(self.size, np.int32)
+        self._inks = np.zeros(self.size, np.int32)  # An ink is a label's number in `_names`
         self._areas = np.zeros(self.size, np.int32)  # Of the shape on top
         self._names = {BACKGROUND: 0}
 
@@ -80,8 +80,7 @@ class Canvas:
         return self._names.setdefault(label, len(self._names))
 
     def labels(self) -> RawLabels:
-        runs, lengths = runs_of(self._inks)
-        inks, codes = distinct_values(runs)
+        inks, codes, lengths = encode_runs(self._inks)
         names = list(self._names)
         values = np.array([name_key(names[ink]) for ink in inks], np.int64)
         return RawLabels(Kind.NAMES, self.size, values, values * 0, codes, lengths, names=names)

@@ -13,7 +13,7 @@ from ....io.images import is_image
 from ....metadata.labels import clean_label
 from ..description import Description
 from ..listing import Listing, below, new_sample, read_place, split_name, stem_of
-from ..lists import Finder
+from ..lists import FileFinder
 from ..raw_labels import RawLabels
 from .canvas import Canvas, Patch
 
@@ -69,7 +69,7 @@ def _fill(canvas: Canvas, points: np.ndarray) -> Patch:
     return patch if patch.area else canvas.outlined_polygon(points)
 
 
-def annotation_files(description: Description, files: list[str]) -> dict[str, str]:
+def _annotation_files(description: Description, files: list[str]) -> dict[str, str]:
     """File -> split."""
     declared = {
         entry: split_name(split)
@@ -87,18 +87,18 @@ def annotation_files(description: Description, files: list[str]) -> dict[str, st
 def read(description: Description, files: list[str]) -> Listing:
     listing = Listing("COCO JSON")
     pictures = [name for name in below(files, description.images) if is_image(name)]
-    finder = Finder(pictures)
+    finder = FileFinder(pictures)
     used: dict[tuple[str, str], str] = {}
-    for name, split in sorted(annotation_files(description, files).items(), key=_training_first):
+    splits = _annotation_files(description, files)
+    for name, split in sorted(splits.items(), key=lambda entry: entry[1] != "train"):
         path = f"{description.root}/{name}"
         with listing.of(split).collect(), reading(path):
             content = json.loads(read_text(path))
             if not isinstance(content, dict) or "annotations" not in content:
                 listing.of(split).warnings.append(f"{path}: holds no annotations, and is left out")
                 continue
-            categories = dict(
-                sorted((c["id"], clean_label(c["name"])) for c in content["categories"])
-            )
+            named = ((c["id"], clean_label(c["name"])) for c in content["categories"])
+            categories = dict(sorted(named))
             headings = _headings(content)
             classes = [label for key, label in categories.items() if key not in headings]
             listing.legend.names = list(dict.fromkeys([*listing.legend.names, *classes]))
@@ -136,15 +136,10 @@ def _annotated_twice(description: Description, image: str, first: str, second: s
 
 def _headings(content: dict) -> set[Any]:
     """The ids of categories that only stand over others, as Roboflow's category 0 does."""
-    parents = {
-        c.get("supercategory") for c in content["categories"] if c.get("supercategory") != c["name"]
-    }
+    categories = content["categories"]
+    parents = {c.get("supercategory") for c in categories if c.get("supercategory") != c["name"]}
     used = {annotation["category_id"] for annotation in content["annotations"]}
-    return {c["id"] for c in content["categories"] if c["name"] in parents} - used
-
-
-def _training_first(entry: tuple[str, str]) -> bool:
-    return entry[1] != "train"
+    return {c["id"] for c in categories if c["name"] in parents} - used
 
 
 def _regions(path: str, content: dict, categories: dict[Any, str]) -> dict[Any, list]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....errors import UserError
-from ..raw_labels import Labels, MaskFile, RawLabels, distinct_values, runs_of
+from ..raw_labels import Labels, MaskFile, RawLabels, encode_runs
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +34,7 @@ class JoinedMasks:
             plane = np.maximum(plane, values)
             colors = dict(zip(part.values, part.colors, strict=True)) | colors
             joined.lossy |= part.lossy
-        runs, lengths = runs_of(plane)
-        values, codes = distinct_values(runs)
+        values, codes, lengths = encode_runs(plane)
         shown = np.array([colors[value] for value in values])
         return replace(joined, values=values, colors=shown, codes=codes, lengths=lengths)
 
@@ -67,11 +66,8 @@ class ResizedLabels:
             (2 * np.arange(new) + 1) * old // (2 * new)
             for old, new in zip(raw.shape, size, strict=True)
         )
-        runs, lengths = runs_of(raw.plane()[rows[:, None], columns])
-        kept, codes = distinct_values(runs)
         geo = raw.geo
         if geo:
             steps = [raw.shape[1] / width, raw.shape[0] / height, 1] * 2
             geo = replace(geo, transform=tuple(np.multiply(geo.transform, steps).tolist()))
-        resized = replace(raw, shape=size, codes=codes, lengths=lengths, geo=geo)
-        return replace(resized, values=raw.values[kept], colors=raw.colors[kept])
+        return replace(raw, geo=geo).with_plane(raw.plane()[rows[:, None], columns])

@@ -61,9 +61,8 @@ class LabelMeFile:
         elif kind == "mask":
             image.paste(bitmap, (int(points[0, 0]), int(points[0, 1])))
         else:
-            raise UserError(
-                f"{self.path}: `{label}` is a {kind} of {len(points)} point(s): no region"
-            )
+            fault = f"`{label}` is a {kind} of {len(points)} point(s)"
+            raise UserError(f"{self.path}: {fault}: no region")
         return Patch(np.asarray(image) > 0, patch.box)
 
 

@@ -21,9 +21,7 @@ _MASK_EXTENSIONS = (".png", ".gif", ".bmp", ".pgm", ".tif", ".tiff")  # The like
 def read(description: Description, files: list[str]) -> Listing:
     listing = Listing("mask files", legend=read_legend(description, files))
     pictures = [name for name in files if is_image(name)]
-    voc = {
-        name.partition("SegmentationClass/")[0] for name in pictures if "SegmentationClass/" in name
-    }
+    voc = {f.partition("SegmentationClass/")[0] for f in pictures if "SegmentationClass/" in f}
     if len(voc) == 1 and not description.masks:
         home = voc.pop()
         images_folder = description.images or home + "JPEGImages"
@@ -94,9 +92,7 @@ def _sort_out(description: Description, pictures: list[str]) -> tuple[list[str],
 
 def _beside(pictures: list[str]) -> list[str]:
     """The masks among images: by a word such as `_mask`, or else by their extension."""
-    by_word = [
-        name for name in pictures if _MASK_STEM.search(fold(stem_of(name)).removesuffix(".ome"))
-    ]
+    by_word = [f for f in pictures if _MASK_STEM.search(fold(stem_of(f)).removesuffix(".ome"))]
     namesakes = defaultdict(list)
     for name in pictures:
         stem, extension = _split_extension(name)

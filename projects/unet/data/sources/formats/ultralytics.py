@@ -15,7 +15,7 @@ from ..lists import LIST_SUFFIXES
 _IGNORED = ("ignore_label", "255", "", "~", "null")
 
 
-class Settings:
+class DataYaml:
     """The file in the root that has `names`, whatever it is called."""
 
     def __init__(self, description: Description, files: list[str]) -> None:

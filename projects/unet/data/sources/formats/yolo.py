@@ -12,7 +12,7 @@ from ..listing import MASK, Listing, below, images_of_shapes, place_of, stem_of
 from ..pairing import pair
 from ..raw_labels import RawLabels
 from .canvas import Canvas
-from .ultralytics import Settings
+from .ultralytics import DataYaml
 
 _SLACK = 0.1  # Tools let points stray a little outside the image.
 _ROUNDING = 1e-6  # A pixel's position written with six decimals can fall just short of it.
@@ -59,16 +59,12 @@ def _listed_names(description: Description, files: list[str]) -> dict[int, str]:
 
 
 def read(description: Description, files: list[str]) -> Listing:
-    names = Settings(description, files).names() or _listed_names(description, files)
+    names = DataYaml(description, files).names() or _listed_names(description, files)
     listing = Listing("YOLO polygons", legend=Legend(names=list(dict.fromkeys(names.values()))))
     images = images_of_shapes(description, files)
     stems = set(map(stem_of, images))
-    texts = [
-        f
-        for f in below(files, description.masks)
-        if f.lower().endswith(".txt")
-        and (stem_of(f) in stems or place_of(f, description).role == MASK)
-        and (stem_of(f) in stems or stem_of(f) != "classes")
-    ]
+    texts = [f for f in below(files, description.masks) if f.lower().endswith(".txt")]
+    texts = [f for f in texts if stem_of(f) in stems or stem_of(f) != "classes"]
+    texts = [f for f in texts if stem_of(f) in stems or place_of(f, description).role == MASK]
     pair(listing, description, images, texts, lambda path: YoloFile(path, names))
     return listing

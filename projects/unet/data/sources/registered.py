@@ -1,6 +1,7 @@
 """Data sets that users have registered in Detectron2's catalogs."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
@@ -11,26 +12,28 @@ from .description import Legend, parse_color
 from .listing import Listing, Sample
 from .raw_labels import MaskFile
 
-FILLED = "unet_filled"  # The metadata keys that came from the data, not from the user
+FROM_DATA = "unet_filled"  # The metadata keys that came from the data, not from the user
+_FILE_KEYS = "file_name", "sem_seg_file_name"
 
 
-class OwnRecords:
+@dataclass(eq=False)
+class OpenedRecords:
     """A catalog entry made by this project."""
 
-    def __init__(self, dataset: Any) -> None:
-        self._dataset = dataset
+    dataset: Any
 
     def __call__(self) -> list[dict]:
-        return [dict(record) for record in self._dataset.records]
+        return [dict(record) for record in self.dataset.records]
 
 
-def is_users(name: str) -> bool:
-    return name in DatasetCatalog and not isinstance(DatasetCatalog[name], OwnRecords)
+def is_registered(name: str) -> bool:
+    """By a user, not by opening it here."""
+    return name in DatasetCatalog and not isinstance(DatasetCatalog[name], OpenedRecords)
 
 
 def list_registered(name: str) -> Listing:
     metadata = MetadataCatalog.get(name).as_dict()
-    for key in metadata.get(FILLED, []):
+    for key in metadata.get(FROM_DATA, []):
         metadata.pop(key, None)
     names = [str(label) for label in metadata.get("stuff_classes", [])]
     colors = (parse_color([int(part) for part in c]) for c in metadata.get("stuff_colors", []))
@@ -46,13 +49,10 @@ def list_registered(name: str) -> Listing:
     except OSError as error:
         raise UserError(f"{name}: its files cannot be listed: {error}") from error
     for index, record in enumerate(records):
-        missing = [key for key in ("file_name", "sem_seg_file_name") if not record.get(key)]
-        if missing:
+        if missing := [key for key in _FILE_KEYS if not record.get(key)]:
             raise UserError(f"{name}: record {index} has no `{missing[0]}`")
-        image, mask = (
-            os.path.abspath(PathManager.get_local_path(str(record[key])))
-            for key in ("file_name", "sem_seg_file_name")
-        )
+        local = (PathManager.get_local_path(str(record[key])) for key in _FILE_KEYS)
+        image, mask = map(os.path.abspath, local)
         listing.samples.append(Sample(image, MaskFile(mask), image, record=record))
     if not listing.samples:
         raise UserError(f"{name}: is registered, but holds no images")
