@@ -9,7 +9,8 @@ from detectron2.engine import HookBase
 from PIL import Image, ImageOps
 
 import unet_command
-from unet.engine import UnetTrainer, load_config
+from unet.config import load_config
+from unet.engine import UnetTrainer
 
 TINY = {
     "MODEL.DEVICE": "cpu",

@@ -7,7 +7,7 @@ import torch
 from detectron2.modeling import build_model
 
 from unet.checkpoint import write_checkpoint
-from unet.config.values import apply_overrides, default_config, to_plain
+from unet.config.values import apply_overrides, default_config
 from unet.io.images import ImageSpec
 from unet.metadata.info import DataInfo
 
@@ -64,9 +64,7 @@ def make_trained(opts=(), info=None, device="cpu"):
 
 def save_trained(path, opts=(), info=None):
     cfg, model, info = make_trained(opts, info)
-    write_checkpoint(
-        path, {"model": model.state_dict(), "config": to_plain(cfg), "data": info.to_dict()}
-    )
+    write_checkpoint(path, {"model": model.state_dict(), "config": cfg, "data": info.to_dict()})
     return path
 
 

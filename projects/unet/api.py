@@ -85,9 +85,7 @@ class Job:
         folder = RunFolder(cfg.OUTPUT_DIR)
         if options.eval_only:
             if options.resume and not options.names_weights and folder.checkpoints():
-                cfg.MODEL.WEIGHTS = (
-                    ""  # As in Detectron2: the run, not the weights it started from.
-                )
+                cfg.MODEL.WEIGHTS = ""  # As in Detectron2: score the run, not its starting weights.
             kind.evaluate(cfg)
             return
         resume = on_main(lambda: self._should_resume(folder))
@@ -122,4 +120,4 @@ def setup(options: Options) -> Job:
     if options.machine_rank or os.environ.get("RANK", "0") != "0":
         return Job(options, load_config(options.config_file, options.opts))  # Rank 0 sends its own.
     start_log()
-    return Job(options, *resolve_config(options))  # Before the processes join: one of them plans.
+    return Job(options, *resolve_config(options))  # Plans before any other process starts.

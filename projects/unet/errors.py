@@ -10,12 +10,10 @@ from collections.abc import Iterator
 _OUT_OF_MEMORY = re.compile(
     r"(can't|cannot|failed to) allocate|out of memory|alloc(ation)?_failed|bad_alloc", re.IGNORECASE
 )
-_SMALLER = {
+_WAYS_TO_USE_LESS = {
     "train": ", or lower SOLVER.IMS_PER_BATCH or INPUT.CROP.SIZE. --resume continues a saved run",
     "predict": ", or add --opts TEST.MODE slide",
 }
-
-
 # Control characters but for tab and line feed, and the stand-ins for a file name's stray bytes
 _UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff\ufffe\uffff]")
 
@@ -27,6 +25,11 @@ class UserError(Exception):
 def printable(text: str) -> str:
     """The text with escapes such as \\x1b in place of what a terminal would obey."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def first_line(error: object) -> str:
+    """A library's error, short enough for a message."""
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
 @contextlib.contextmanager
@@ -45,5 +48,5 @@ def plain_messages(command: str) -> Iterator[None]:
             device = "GPU" if re.search("CUDA|CUBLAS|CUDNN|HIP", str(error)) else "machine"
             raise UserError(
                 f"The {device} ran out of memory. Close other programs that use it"
-                f"{_SMALLER.get(command, '')}."
+                f"{_WAYS_TO_USE_LESS.get(command, '')}."
             ) from error

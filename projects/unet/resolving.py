@@ -28,7 +28,8 @@ def resolve_config(options: Options) -> tuple[CfgNode, Data | None, Deadline | N
     saved = _from_checkpoint(given, options)
 
     cfg, data, deadline = saved or _from_file(options), None, None
-    if not saved and _wants_plan(options):
+    only_data = options.data and not (options.config_file or options.eval_only)
+    if not saved and (options.minutes or only_data):
         data, deadline = apply_plan(cfg, given, options)
     cfg = _with_arguments(cfg, options)
 
@@ -70,16 +71,9 @@ def _from_checkpoint(given: CfgNode, options: Options) -> CfgNode | None:
     if not checkpoint or not checkpoint.config:
         return None
     cfg = saved_config(checkpoint.config)
-    cfg.OUTPUT_DIR, cfg.MODEL.WEIGHTS, cfg.MODEL.DEVICE = (
-        given.OUTPUT_DIR,
-        weights,
-        given.MODEL.DEVICE,
-    )
+    cfg.OUTPUT_DIR = given.OUTPUT_DIR
+    cfg.MODEL.WEIGHTS, cfg.MODEL.DEVICE = weights, given.MODEL.DEVICE
     return cfg
-
-
-def _wants_plan(options: Options) -> bool:
-    return bool(options.minutes or options.data and not (options.config_file or options.eval_only))
 
 
 def _with_arguments(cfg: CfgNode, options: Options) -> CfgNode:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from unet import add_unet_config
 from unet.checkpoint import load_trained
-from unet.engine import load_config
+from unet.config import load_config
 from unet.planning.plan import Choice, Plan
 from unet_command import main, parse_arguments
 

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
+from unet.config import load_config
 from unet.config.check import check_config, refuse_ignored_keys
-from unet.config.values import saved_config, to_plain
-from unet.engine import load_config
+from unet.config.values import saved_config
 from unet.errors import UserError
 from unet.shipped import shipped_folder
 
@@ -35,9 +35,9 @@ def test_an_ignored_key_is_refused_only_in_a_new_run(words, advice):
     with pytest.raises(UserError, match=f"^{words.split()[-2]} .*{advice}[^\n]*$"):
         refuse_ignored_keys(cfg)
     with pytest.raises(UserError):
-        refuse_ignored_keys(cfg, to_plain(load_config()))
-    check_config(saved_config(to_plain(cfg)))
-    refuse_ignored_keys(cfg, to_plain(cfg))
+        refuse_ignored_keys(cfg, load_config())
+    check_config(saved_config(cfg.clone()))
+    refuse_ignored_keys(cfg, cfg.clone())
 
 
 def test_a_saved_number_in_text_equals_the_number():

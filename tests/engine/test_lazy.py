@@ -9,7 +9,8 @@ from fault_run import differences
 
 import unet_command
 from unet.checkpoint import load_trained, write_checkpoint
-from unet.engine import from_lazy_config, load_config, load_lazy_config
+from unet.config import load_config
+from unet.engine import from_lazy_config, load_lazy_config
 from unet.errors import UserError
 
 

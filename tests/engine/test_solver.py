@@ -4,7 +4,8 @@ from detectron2 import solver as stock
 from detectron2.modeling import build_model
 from torch import nn
 
-from unet.engine import build_lr_scheduler, build_optimizer, load_config
+from unet.config import load_config
+from unet.engine import build_lr_scheduler, build_optimizer
 from unet.engine.run.state import advance
 from unet.errors import UserError
 

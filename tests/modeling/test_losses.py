@@ -4,8 +4,9 @@ import torch
 from sklearn import metrics
 from torch.nn import functional as F
 
+from unet.evaluation.metrics import overall_scores
 from unet.modeling import SegmentationLoss
-from unet.modeling.confusion import confusion_matrix, mean_iou
+from unet.modeling.confusion import confusion_matrix
 
 WEIGHTS = [0.5, 2.0, 1.0, 3.0]
 ALL = SegmentationLoss(1.0, 0.5, 2.0, 0.5, WEIGHTS)
@@ -86,4 +87,5 @@ def test_the_confusion_matrix_is_scikit_learns(classes, ignore, dtype, device):
     matrix = confusion_matrix(*tensors, classes, ignore)
     pairs = truth[truth != ignore], predicted[truth != ignore]
     assert (matrix.cpu().numpy() == metrics.confusion_matrix(*pairs, labels=range(classes))).all()
-    assert mean_iou(matrix) == pytest.approx(100 * metrics.jaccard_score(*pairs, average="macro"))
+    mean_iou = overall_scores(matrix.cpu().numpy())["mIoU"]
+    assert mean_iou == pytest.approx(100 * metrics.jaccard_score(*pairs, average="macro"))

@@ -26,9 +26,10 @@ from torch.nn import functional as F
 
 from unet import load_config
 from unet.data import Data, open_data
+from unet.evaluation.metrics import overall_scores
 from unet.hardware import keep_freed_memory
 from unet.modeling.backbone import pad_to_multiple
-from unet.modeling.confusion import confusion_matrix, mean_iou
+from unet.modeling.confusion import confusion_matrix
 from unet.modeling.segmentor import dense_logits
 
 from .race import DEVICE, Options, autocast
@@ -84,7 +85,7 @@ def score(model: nn.Module, logits: Callable[[Tensor], Tensor], data: Data) -> f
         matrices.append(
             confusion_matrix(labels, truth, data.info.num_classes, data.info.ignore_value)
         )
-    return mean_iou(torch.stack(matrices).sum(0))
+    return overall_scores(torch.stack(matrices).sum(0).cpu().numpy())["mIoU"]
 
 
 def plain(name: str, minutes: float) -> Result:

@@ -3,5 +3,3 @@
 from .files import Checkpoint, read_checkpoint, write_checkpoint
 from .folder import RunFolder
 from .trained import load_trained
-
-__all__ = ["Checkpoint", "RunFolder", "load_trained", "read_checkpoint", "write_checkpoint"]

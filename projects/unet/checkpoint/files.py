@@ -23,7 +23,8 @@ from ..metadata.info import DataInfo
 
 FORMAT_VERSION = 2
 
-_PICKLE_START = b"\x80\x02\x8a\x0a"
+_PICKLE_START = b"\x80\x02\x8a\x0a"  # Before PyTorch 1.6, torch.save wrote no zip file.
+_DAMAGE = (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, LookupError, struct.error)
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Checkpoint:
 
     @property
     def history(self) -> History | None:
-        """None for format 1."""
+        """Fingerprints of the images that it trained on and held out. None for format 1."""
         return self.info.history if self.info else History()
 
 
@@ -61,13 +62,12 @@ def read_checkpoint(path: str | Path, *, peek: bool = False) -> Checkpoint:
 
     `peek` maps the file and skips its checksums, for a quick look at the small entries.
     """
-    _refuse_pickle(path)
     path = local_path(path)
     if not path.is_file():
         raise UserError(f"There is no checkpoint file at {path}.")
     try:
         with path.open("rb") as file:
-            zipped = file.read(len(_PICKLE_START)) != _PICKLE_START  # As all are since PyTorch 1.6
+            zipped = file.read(len(_PICKLE_START)) != _PICKLE_START
         if zipped:
             with zipfile.ZipFile(path) as archive:
                 # torch.load does not look at the checksums.
@@ -78,14 +78,7 @@ def read_checkpoint(path: str | Path, *, peek: bool = False) -> Checkpoint:
         raise DamagedCheckpoint(
             f"{path} holds more than tensors and plain values, and loading it could run code."
         ) from error
-    except (
-        zipfile.BadZipFile,
-        RuntimeError,
-        EOFError,
-        ValueError,
-        LookupError,
-        struct.error,
-    ) as error:
+    except _DAMAGE as error:
         raise DamagedCheckpoint(f"{path} is damaged, or is not a PyTorch checkpoint.") from error
 
     checkpoint = content if isinstance(content, dict) and "model" in content else {"model": content}
@@ -114,18 +107,14 @@ def read_checkpoint(path: str | Path, *, peek: bool = False) -> Checkpoint:
 def local_path(name: str | Path) -> Path:
     """A path as it is, or where a URL such as detectron2://… has been downloaded to."""
     name = os.fspath(name)
+    if name.endswith(".pkl"):
+        raise UserError(f"{name} is a pickle, and loading one can run code. Use a .pth file.")
     if "://" not in name:
         return Path(name).expanduser()
-    _refuse_pickle(name)
     try:
         return Path(PathManager.get_local_path(name))
     except (OSError, ValueError) as error:
         raise UserError(f"{name} cannot be downloaded: {error}") from error
-
-
-def _refuse_pickle(name: str | Path) -> None:
-    if str(name).endswith(".pkl"):
-        raise UserError(f"{name} is a pickle, and loading one can run code. Use a .pth file.")
 
 
 def _upgrade_format_1(checkpoint: dict[str, Any]) -> None:

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import (
-    build_model,
-)
+from detectron2.modeling import build_model
 from torch import nn
 
 from ..config.check import require_buildable

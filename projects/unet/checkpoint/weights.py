@@ -1,7 +1,7 @@
 """Saved weights into a model: all of them, or for fine-tuning those that fit."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ def load_all_weights(model: nn.Module, checkpoint: Checkpoint) -> None:
     if misfits:
         raise UserError(
             f"{source} was trained with another network or other classes: "
-            f"{_summary(list(misfits.values()), 3)}. Use the config it was trained with, or "
+            f"{_summary(misfits)}. Use the config it was trained with, or "
             "fine-tune from it: MODEL.WEIGHTS in a new OUTPUT_DIR, without --resume."
         )
     _copy(model, weights)
@@ -31,9 +31,7 @@ def load_matching_weights(
     misfits = _misfits(model, weights)
     matrices = [name for name, parameter in model.named_parameters() if parameter.ndim > 1]
     if all(name in misfits for name in matrices):
-        raise UserError(
-            f"No layer of {source} fits this network: {_summary(list(misfits.values()), 3)}."
-        )
+        raise UserError(f"No layer of {source} fits this network: {_summary(misfits)}.")
     _copy(model, {name: tensor for name, tensor in weights.items() if name not in misfits})
     if misfits:
         logger.warning("Not loaded from %s:\n  %s", source, "\n  ".join(misfits.values()))
@@ -60,6 +58,6 @@ def _copy(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
     model.load_state_dict(state)
 
 
-def _summary(lines: Sequence[str], shown: int) -> str:
-    more = f"; and {len(lines) - shown} more" if len(lines) > shown else ""
-    return "; ".join(lines[:shown]) + more
+def _summary(misfits: dict[str, str]) -> str:
+    more = f"; and {len(misfits) - 3} more" if len(misfits) > 3 else ""
+    return "; ".join(list(misfits.values())[:3]) + more

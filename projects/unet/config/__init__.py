@@ -3,5 +3,3 @@
 from .files import load_config
 from .keys import add_unet_config, test_size
 from .lazy_model import build_lazy_model
-
-__all__ = ["add_unet_config", "build_lazy_model", "load_config", "test_size"]

@@ -32,10 +32,6 @@ def default_config() -> CfgNode:
     return cfg
 
 
-def to_plain(node: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: to_plain(v) if isinstance(v, Mapping) else v for k, v in node.items()}
-
-
 def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings as {"SOLVER.BASE_LR": 0.01, ...}."""
     flat = {}

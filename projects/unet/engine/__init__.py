@@ -1,19 +1,6 @@
 """The trainer, and the step, solver and run behind it."""
 
-from ..config.files import load_config
 from .distributed.launch import launch
 from .lazy import from_lazy_config, load_lazy_config
 from .solver import Schedule, build_lr_scheduler, build_optimizer, parameter_groups
 from .trainer import UnetTrainer
-
-__all__ = [
-    "Schedule",
-    "UnetTrainer",
-    "build_lr_scheduler",
-    "build_optimizer",
-    "from_lazy_config",
-    "launch",
-    "load_config",
-    "load_lazy_config",
-    "parameter_groups",
-]

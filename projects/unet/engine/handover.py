@@ -1,4 +1,4 @@
-"""Calls what users may override. With Detectron2's signature, it finds its data in the catalogs."""
+"""Passes opened data to methods that users may override with Detectron2's shorter signatures."""
 
 import inspect
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 
 def hand_over(method: Callable[..., Any], *arguments: Any, **handed: Any) -> Any:
-    """Call with `arguments`, and with those of `handed` that it takes."""
+    """Call with `arguments`, and with those of `handed` that it names as keyword-only."""
     return method(*arguments, **{name: v for name, v in handed.items() if takes(method, name)})
 
 

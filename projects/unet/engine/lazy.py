@@ -125,9 +125,7 @@ def from_lazy_config(
             return build("dataloader.train", cfg, dataset=dataset or train_dataset(cfg))
 
         @classmethod
-        def build_evaluator(
-            cls, cfg: CfgNode, dataset_name: str, *, dataset: Dataset | None = None
-        ) -> DatasetEvaluator:
+        def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
             return build("dataloader.evaluator", cfg, dataset_name=dataset_name)
 
     return LazyTrainer, _settings(entries)

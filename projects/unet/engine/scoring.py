@@ -48,20 +48,14 @@ def score(
     if not curves.exists() and cfg.MODEL.WEIGHTS:
         curves = Path(cfg.MODEL.WEIGHTS).parent / "metrics.json"
     for index, (dataset, evaluator) in enumerate(zip(datasets, evaluators, strict=True)):
-        name = f"report-{index + 1}.html" if index else "report.html"
-        results[dataset.name] = evaluate_dataset(
-            Segmenter.from_config(cfg, model, dataset.info),
-            dataset,
-            evaluator,
-            report=marked_path(Path(cfg.OUTPUT_DIR, name), b"<title>Evaluation of ")
-            if report
-            else None,
-            subject=report,
-            metrics_file=curves if curves.exists() else None,
-        )
+        page = Path(cfg.OUTPUT_DIR, f"report-{index + 1}.html" if index else "report.html")
+        path = marked_path(page, b"<title>Evaluation of ") if report else None
+        segmenter = Segmenter.from_config(cfg, model, dataset.info)
+        scores = evaluate_dataset(segmenter, dataset, evaluator, path, curves, report)
+        results[dataset.name] = scores
         if comm.is_main_process():
             logger.info("Evaluation results for %s in csv format:", dataset.name)
-            print_csv_format(results[dataset.name])
+            print_csv_format(scores)
     return next(iter(results.values())) if len(results) == 1 else results
 
 
@@ -82,7 +76,7 @@ def write_reports(cfg: CfgNode, model: nn.Module, data: Data, subject: str) -> N
 
 
 def report_subject(path: Path, steps: int, picked: bool) -> str:
-    """For the report. `picked`: it was chosen by its score on the same images."""
+    """The report's sentence on its model. `picked`: chosen by its score on the same images."""
     words = f"The model is {path.name}" + (f", after {steps:,} steps." if steps else ".")
     return words + " It was picked as the best on this split, which flatters it a little." * picked
 
@@ -110,7 +104,8 @@ def score_saved_model(trainer_class: Any, cfg: CfgNode) -> dict[str, Any]:
         cfg.OUTPUT_DIR = on_main(lambda: _open_evaluation_folder(cfg.OUTPUT_DIR))
         subject = report_subject(path, checkpoint.steps, _was_picked_on(data, checkpoint))
         results = score_with(trainer_class, cfg, model.eval(), data, subject)
-        on_main(lambda: _write_results(cfg.OUTPUT_DIR, results))
+        file = Path(cfg.OUTPUT_DIR, "results.json")
+        on_main(lambda: file.write_text(json.dumps(results, indent=2, default=float) + "\n"))
     finally:
         close_log_file()
     if comm.is_main_process():
@@ -130,13 +125,12 @@ def _find_model(cfg: CfgNode) -> Checkpoint:
     """MODEL.WEIGHTS, or else the newest checkpoint in OUTPUT_DIR."""
     if cfg.MODEL.WEIGHTS:
         return read_checkpoint(cfg.MODEL.WEIGHTS)
-    newest = RunFolder(cfg.OUTPUT_DIR).newest()
-    if newest is None:
-        raise UserError(
-            f"There is no model to evaluate: {cfg.OUTPUT_DIR} has no checkpoint, and "
-            "MODEL.WEIGHTS is not set."
-        )
-    return newest
+    if newest := RunFolder(cfg.OUTPUT_DIR).newest():
+        return newest
+    raise UserError(
+        f"There is no model to evaluate: {cfg.OUTPUT_DIR} has no checkpoint, and "
+        "MODEL.WEIGHTS is not set."
+    )
 
 
 def _open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> Data:
@@ -161,7 +155,3 @@ def _open_evaluation_folder(output_dir: str) -> str:
     folder.chmod(parent.stat().st_mode)  # mkdtemp makes it private.
     open_log_file(folder)
     return str(folder)
-
-
-def _write_results(folder: str, results: dict[str, Any]) -> None:
-    Path(folder, "results.json").write_text(json.dumps(results, indent=2, default=float) + "\n")

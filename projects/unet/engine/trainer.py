@@ -5,10 +5,9 @@ import secrets
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode
 from detectron2.data.transforms import Augmentation
 from detectron2.engine import DefaultTrainer, HookBase, TrainerBase
@@ -66,8 +65,8 @@ class UnetTrainer(DefaultTrainer):
         self.cfg = cfg = self.auto_scale_workers(prepare_config(cfg), comm.get_world_size())
         if not cfg.DATASETS.TRAIN:
             raise UserError("There is nothing to train on: give --data, or set DATASETS.TRAIN.")
-        self._seed_is_fresh = cfg.SEED < 0
-        if self._seed_is_fresh:
+        self._seed_was_drawn = cfg.SEED < 0
+        if self._seed_was_drawn:
             cfg.SEED = on_main(lambda: secrets.randbelow(2**31))
         _refuse_test_loader(type(self))
         ancestor = on_main(lambda: peek_ancestor(cfg))
@@ -95,17 +94,10 @@ class UnetTrainer(DefaultTrainer):
         self._stop_request = StopRequest()
         self.register_hooks(self.build_hooks())
 
-    @classmethod
-    def build_model(cls, cfg: CfgNode) -> nn.Module:
-        return build_model(cfg)
-
-    @classmethod
-    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
-        return solver.build_optimizer(cfg, model)
-
-    @classmethod
-    def build_lr_scheduler(cls, cfg: CfgNode, optimizer: torch.optim.Optimizer) -> Any:
-        return solver.build_lr_scheduler(cfg, optimizer)
+    # Override these as class methods, as for any DefaultTrainer.
+    build_model = staticmethod(build_model)
+    build_optimizer = staticmethod(solver.build_optimizer)
+    build_lr_scheduler = staticmethod(solver.build_lr_scheduler)
 
     @classmethod
     def get_train_aug(cls, cfg: CfgNode) -> list[Augmentation] | None:
@@ -192,7 +184,7 @@ class UnetTrainer(DefaultTrainer):
                 "cannot go on there. Fine-tune from it instead: MODEL.WEIGHTS in a new "
                 "OUTPUT_DIR, without --resume."
             )
-        if self._seed_is_fresh:
+        if self._seed_was_drawn:
             self.cfg.SEED = saved.config["SEED"]
         if saved.info != self.data.info:
             self.data = prepare_data(self.cfg, saved.info, history=known)
@@ -221,19 +213,15 @@ class UnetTrainer(DefaultTrainer):
             stack.enter_context(kernel_choices_restored())
             self.storage = stack.enter_context(EventStorage(self.start_iter))
             stack.callback(self.after_train)
-            with handling_stops(self._stop_request), self._open_batches() as self._batches:
-                self._run_steps()
+            stack.enter_context(handling_stops(self._stop_request))
+            batches = self.data_loader
+            if isinstance(batches, TrainLoader):
+                batches = stack.enter_context(contextlib.closing(batches.batches(self.start_iter)))
+            self._batches = iter(batches)
+            self._run_steps()
         if comm.is_main_process():
             verify_results(self.cfg, self.results)
         return self.results
-
-    @contextlib.contextmanager
-    def _open_batches(self) -> Iterator[Iterator[Any]]:
-        if isinstance(self.data_loader, TrainLoader):
-            with contextlib.closing(self.data_loader.batches(self.start_iter)) as batches:
-                yield batches
-        else:
-            yield iter(self.data_loader)
 
     def _run_steps(self) -> None:
         self.step = solver.build_step(
@@ -278,17 +266,14 @@ class UnetTrainer(DefaultTrainer):
         on_main(lambda: write_run_config(self.cfg, self.folder))
 
     def read_clock(self) -> float:
-        """Agree on rank 0's time and on any rank's stop signal. This waits for no GPU."""
+        """Set `now` to rank 0's time and `stop_signal` to any rank's, with no wait for a GPU."""
         readings = comm.all_gather((time.monotonic(), self._stop_request.number))
         self.now, self.stop_signal = readings[0][0], max(number for _, number in readings)
         return self.now
 
-    def state_dict(self) -> dict[str, Any]:
-        """The hooks' state. The two Detectron2 builds disagree on what else belongs here."""
-        return TrainerBase.state_dict(self)
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        TrainerBase.load_state_dict(self, state_dict)
+    # The hooks' state alone. The two Detectron2 builds disagree on what DefaultTrainer adds.
+    state_dict = TrainerBase.state_dict
+    load_state_dict = TrainerBase.load_state_dict
 
     @classmethod
     def test(
@@ -319,9 +304,8 @@ class UnetTrainer(DefaultTrainer):
 
 
 def _refuse_test_loader(kind: type[UnetTrainer]) -> None:
-    if overrides(kind, UnetTrainer, "build_test_loader") and not overrides(
-        kind, UnetTrainer, "test"
-    ):
+    has_own_test = overrides(kind, UnetTrainer, "test")
+    if overrides(kind, UnetTrainer, "build_test_loader") and not has_own_test:
         raise UserError(
             f"{kind.__name__}.build_test_loader would never be called, as evaluation reads images "
             "as prediction does. Set the INPUT and TEST keys instead, or override `test` too."

@@ -1,4 +1,4 @@
+"""Scores and the HTML report."""
+
 from .evaluator import UnetEvaluator
 from .loop import evaluate_dataset
-
-__all__ = ["UnetEvaluator", "evaluate_dataset"]

@@ -27,9 +27,9 @@ def write_report(
     path: Path,
     dataset: Dataset,
     findings: Findings,
-    metrics_file: Path | str | None = None,
-    subject: str = "",
-    left_out: dict[str, str] | None = None,
+    metrics_file: Path | str | None,
+    subject: str,
+    left_out: dict[str, str],
 ) -> None:
     import jinja2
 
@@ -56,7 +56,7 @@ def write_report(
     page = templates.get_template("report.html").render(
         dataset=dataset,
         subject=subject,
-        left_out=left_out or {},
+        left_out=left_out,
         files_listed=_FILES_LISTED,
         findings=findings,
         names=info.class_names,

@@ -4,7 +4,7 @@ import hashlib
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -36,13 +36,12 @@ def find_jobs(inputs: Sequence[str | Path], skip: Sequence[Path]) -> tuple[list[
         for image in images:
             found.setdefault(Path(os.path.abspath(image)), (image, Path(os.path.abspath(root))))
     names = _distinct_names({path: root for path, (_, root) in found.items()})
-    return [
-        Job(image, name) for (image, _), name in zip(found.values(), names, strict=True)
-    ], problems
+    jobs = [Job(image, name) for (image, _), name in zip(found.values(), names, strict=True)]
+    return jobs, problems
 
 
 def renamed_where_taken(jobs: Sequence[Job], is_taken: Callable[[str, Path], bool]) -> list[Job]:
-    """The jobs, with the image's folder before each name that is taken for its source."""
+    """The jobs. A name that belongs to another image gets the image's folder put before it."""
     used, renamed = {name_key(job.name) for job in jobs}, []
     for job in jobs:
         if is_taken(job.name, job.source):
@@ -84,13 +83,9 @@ def _distinct_names(roots: dict[Path, Path]) -> list[str]:
         paths = [path.relative_to(common) for path in roots]
     uses = Counter(name_key(path.with_suffix("")) for path in paths)
     shortened = (p.with_suffix("") if uses[name_key(p.with_suffix(""))] == 1 else p for p in paths)
-    return _numbered(path.as_posix() for path in shortened)
-
-
-def _numbered(names: Iterable[str]) -> list[str]:
     taken: dict[str, str] = {}
-    for name in names:
-        free = next(other for other in _alternatives(name) if name_key(other) not in taken)
+    for path in shortened:
+        free = next(name for name in _alternatives(path.as_posix()) if name_key(name) not in taken)
         taken[name_key(free)] = free
     return list(taken.values())
 

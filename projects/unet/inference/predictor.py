@@ -20,10 +20,7 @@ class Predictor:
     """
 
     def __init__(
-        self,
-        checkpoint: str | Path,
-        opts: Sequence[Any] = (),
-        device: Any = None,
+        self, checkpoint: str | Path, opts: Sequence[Any] = (), device: Any = None
     ) -> None:
         from .runtimes.pytorch.segmenter import Segmenter
 
@@ -49,9 +46,8 @@ class Predictor:
     def logits(self, image: ImageOrPath) -> np.ndarray:
         """The same before the softmax. With augmentation, the log of the mean probability."""
         raster, zoom = self.read(image)
-        return mark_scores(
-            self.segmenter.to_host(self.segmenter.logits(raster.pixels, zoom)), raster.valid
-        )
+        scores = self.segmenter.to_host(self.segmenter.logits(raster.pixels, zoom))
+        return mark_scores(scores, raster.valid)
 
     def read(self, image: ImageOrPath) -> tuple[Raster, float]:
         """The image in the model's depth and channel order, and its zoom for the `segmenter`."""
@@ -61,5 +57,5 @@ class Predictor:
         return raster, self.zoom(raster.pixel_size, image)
 
     def zoom(self, pixel_size: float | None, name: object) -> float:
-        """A model that resizes every image to one size takes any pixel size."""
+        """The factor to the model's pixel size; 1 if it resizes every image to one size anyway."""
         return pixel_zoom(pixel_size, self.info, name) if self.segmenter.takes_zoom else 1.0

@@ -58,9 +58,26 @@ class ExactTiler:
             cores = [function(strip[None, :, c.window])[0, ..., row.core, c.core] for c in columns]
             yield cores[0] if len(cores) == 1 else library(cores[0]).concatenate(cores, -1)
 
+    @functools.lru_cache(maxsize=256)  # noqa: B019 (a tiler is four numbers)
     def grid(self, height: int, width: int) -> tuple[list[Span], list[Span]]:
-        """The rows and columns of tiles."""
-        return _cheapest_grid(self, height, width)
+        """The rows and columns of tiles that repeat the least work."""
+        if height * width <= self.pixels and height <= self.max_rows:
+            return self.spans(height, 1), self.spans(width, 1)
+
+        def cuts(length: int) -> Iterator[tuple[int, int, int]]:
+            """Ways to cut an axis: the longest window, the sum of all windows, and the count."""
+            most = math.ceil(length / max(self.margin, self.stride))
+            for count in sorted({min(most, round(1.1**power)) for power in range(100)}):
+                sides = [window.stop - window.start for window, _ in self.spans(length, count)]
+                yield max(sides), sum(sides), count
+
+        def cost(grid: tuple[tuple[int, int, int], ...]) -> tuple[float, ...]:
+            (tallest, all_rows, rows), (widest, all_columns, columns) = grid
+            excess = max(tallest - self.max_rows, 0), max(tallest * widest - self.pixels, 0)
+            return *excess, all_rows * all_columns, rows * columns
+
+        rows, columns = min(itertools.product(cuts(height), cuts(width)), key=cost)
+        return self.spans(height, rows[-1]), self.spans(width, columns[-1])
 
     def spans(self, length: int, count: int) -> list[Span]:
         """Cut an axis into about `count` tiles."""
@@ -72,28 +89,6 @@ class ExactTiler:
             window = slice(first, min(stop + self.margin, length))
             spans.append(Span(window, slice(start - first, stop - first)))
         return spans
-
-
-@functools.lru_cache(maxsize=256)
-def _cheapest_grid(tiler: ExactTiler, height: int, width: int) -> tuple[list[Span], list[Span]]:
-    """The rows and columns of tiles that repeat the least work."""
-    if height * width <= tiler.pixels and height <= tiler.max_rows:
-        return tiler.spans(height, 1), tiler.spans(width, 1)
-
-    def cuts(length: int) -> Iterator[tuple[int, int, int]]:
-        """Ways to cut an axis: the longest window, the sum of all windows, and the count."""
-        most = math.ceil(length / max(tiler.margin, tiler.stride))
-        for count in sorted({min(most, round(1.1**power)) for power in range(100)}):
-            sides = [window.stop - window.start for window, _ in tiler.spans(length, count)]
-            yield max(sides), sum(sides), count
-
-    def cost(grid: tuple[tuple[int, int, int], ...]) -> tuple[float, ...]:
-        (tallest, all_rows, rows), (widest, all_columns, columns) = grid
-        excess = max(tallest - tiler.max_rows, 0), max(tallest * widest - tiler.pixels, 0)
-        return *excess, all_rows * all_columns, rows * columns
-
-    rows, columns = min(itertools.product(cuts(height), cuts(width)), key=cost)
-    return tiler.spans(height, rows[-1]), tiler.spans(width, columns[-1])
 
 
 @dataclass(frozen=True)

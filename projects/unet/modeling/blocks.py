@@ -73,7 +73,7 @@ class ConvUnit(Conv2d):
         self.in_widths = list(in_widths)
 
     def forward(self, *parts: Tensor) -> Tensor:
-        x = self._conv_forward(concatenate(parts), self.weight, self.bias)
+        x = nn.Conv2d.forward(self, concatenate(parts))
         if self.norm is not None:
             x = self.norm(x)
         return x if self.activation is None else self.activation(x)

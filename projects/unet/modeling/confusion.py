@@ -26,10 +26,3 @@ def confusion_matrix(
         )
         counts = counts.view(copies, -1).sum(0)
     return counts[:cells].view(num_classes, num_classes)
-
-
-def mean_iou(matrix: Tensor) -> float:
-    """In percent, over the classes that are in the truth or the prediction."""
-    counts = matrix.double()
-    hits = counts.diagonal()
-    return 100 * (hits / (counts.sum(0) + counts.sum(1) - hits)).nanmean().item()

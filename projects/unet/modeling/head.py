@@ -50,7 +50,7 @@ class UnetSemSegHead(nn.Module):
             raise UserError(f"MODEL.SEM_SEG_HEAD.CLASS_WEIGHTS needs {num_classes} entries.")
         self.num_classes, self.ignore_value = num_classes, ignore_value
         self.loss_weight, self.aux_weight = loss_weight, aux_weight
-        self.scale_factor = scale_factor  # The backbone's
+        self.scale_factor = scale_factor  # The backbone's, which `upsample` undoes
         self.strides = {name: shape.stride for name, shape in input_shape.items()}
         self.in_feature = min(in_features, key=self.strides.__getitem__)
         self.common_stride = self.strides[self.in_feature]
@@ -103,7 +103,7 @@ class UnetSemSegHead(nn.Module):
 
     def losses(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
         height, width = targets.shape[-2:]
-        if logits.is_cpu and self.common_stride > 1:  # The loss's layout, while they are small
+        if logits.is_cpu and self.common_stride > 1:  # Cheaper to convert before upsampling
             logits = logits.to(loss_dtype(logits), memory_format=torch.contiguous_format)
         loss = self.loss(self.upsample(logits)[..., :height, :width], targets, self.ignore_value)
         return {"loss_sem_seg": loss * self.loss_weight}

@@ -50,13 +50,14 @@ class SegmentationLoss(nn.Module):
         log_p = logits.to(precision, memory_format=torch.contiguous_format).log_softmax(1)
         targets = targets.long()
         valid = targets != ignore_value
-        surprise = F.nll_loss(log_p, targets, ignore_index=ignore_value, reduction="none")
+        cross_entropy = F.nll_loss(log_p, targets, ignore_index=ignore_value, reduction="none")
 
-        pixel_loss = surprise * self.ce_weight
+        pixel_loss = cross_entropy * self.ce_weight
         if self.focal_weight:
             # Clamped, as the power's slope is infinite at 0 when gamma is below 1.
-            doubt = (-torch.expm1(-surprise)).clamp(min=1e-12)
-            pixel_loss = pixel_loss + self.focal_weight * doubt**self.focal_gamma * surprise
+            one_minus_p = (-torch.expm1(-cross_entropy)).clamp(min=1e-12)
+            focus = self.focal_weight * one_minus_p**self.focal_gamma
+            pixel_loss = pixel_loss + focus * cross_entropy
         weights = valid
         if self.class_weights is not None:
             weights = self.class_weights[targets * valid] * valid

@@ -13,7 +13,7 @@ from .plan import Choice, Plan
 logger = logging.getLogger(__name__)
 
 LEAST_STEPS = 20
-_LAST_SHARE = 0.9  # Of the run. What follows is left for the rate to die down in.
+_LAST_SHARE = 0.9  # Of the run. The rest is left for the learning rate to decay.
 _TOLERANCE = 0.02
 
 
@@ -29,7 +29,7 @@ class Deadline(HookBase):
     def after_step(self) -> None:
         trainer = self.trainer
         steps, length = trainer.steps, trainer.max_iter
-        if steps == 1:  # Its setting up says nothing of the others.
+        if steps == 1:  # The first step includes setting up, so the pace is measured after it.
             self._began = trainer.now
         if steps * 20 % length >= 20 or not max(length / 10, 5) <= steps <= _LAST_SHARE * length:
             return

@@ -30,13 +30,8 @@ from .timing import evaluation_seconds, step_seconds
 logger = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10.0
-_NETWORK_KEYS = (
-    "MODEL.BACKBONE.",
-    *(
-        f"MODEL.SEM_SEG_HEAD.{key}"
-        for key in ("NAME", "IN_FEATURES", "AUX_FEATURES", "KERNEL_SIZE")
-    ),
-)
+_HEAD_KEYS = ("NAME", "IN_FEATURES", "AUX_FEATURES", "KERNEL_SIZE")
+_NETWORK_KEYS = ("MODEL.BACKBONE.", *(f"MODEL.SEM_SEG_HEAD.{key}" for key in _HEAD_KEYS))
 _SCALE_KEYS = ("INPUT.SCALE_FACTOR", "INPUT.MIN_SIZE_TRAIN", "INPUT.LETTERBOX")
 _SCALE_DETAILS = ("INPUT.MIN_SIZE_", "INPUT.MAX_SIZE_")
 
@@ -59,19 +54,19 @@ def plan_config(
     assert data.train
     logger.info("Planning a run of %g minutes ...", minutes)
     statistics, sizes = measure(data.train), data.train.sizes
-    own_parts = has_own_parts(build_model(cfg))
-    own_network = any(key.startswith(_NETWORK_KEYS) for key in opts[::2])
-    own_scale = not own_parts or any(key in _SCALE_KEYS for key in opts[::2])
+    is_our_network = has_own_parts(build_model(cfg))
+    user_chose_network = any(key.startswith(_NETWORK_KEYS) for key in opts[::2])
+    keeps_scale = not is_our_network or any(key in _SCALE_KEYS for key in opts[::2])
     saved_network, saved_scale = _saved_choices(cfg.MODEL.WEIGHTS)
-    if own_network or cfg.MODEL.WEIGHTS:
+    if user_chose_network or cfg.MODEL.WEIGHTS:
         pretrained = bool(cfg.MODEL.BACKBONE.ENCODER or cfg.MODEL.WEIGHTS)
     else:
         pretrained = _can_download_encoder()
 
     def choose(work: float) -> list[Choice]:
-        chosen = [] if own_scale else saved_scale or [rules.choose_scale(statistics, work)]
+        chosen = [] if keeps_scale else saved_scale or [rules.choose_scale(statistics, work)]
         scale = _scale(_applied(cfg, chosen, opts), sizes)
-        if saved_network or own_network:
+        if saved_network or user_chose_network:
             chosen = chosen + saved_network
         else:
             chosen = chosen + rules.choose_network(statistics, work, pretrained, scale)
@@ -109,15 +104,16 @@ def _title(minutes: float, cfg: CfgNode, processes: Processes) -> str:
 
 
 def _length(cfg: CfgNode, data: Data, minutes: float, began: float | None) -> tuple[Choice, float]:
+    """SOLVER.MAX_ITER and `Plan.end`. The budget counts from `began`, or else from the return."""
     budget = 60 * minutes
     window = min(max(budget / 60, 0.5), 5)
-    on_the_way, last = evaluation_seconds(cfg, data, budget)
+    periodic, last = evaluation_seconds(cfg, data, budget)
 
     def end() -> float:
         return (began or time.monotonic()) + budget - last
 
     def fitting(seconds: float) -> int:
-        return int((end() - time.monotonic() - on_the_way) / seconds)
+        return int((end() - time.monotonic() - periodic) / seconds)
 
     seconds, compiles_from = step_seconds(cfg, data, window)
     steps = fitting(seconds)

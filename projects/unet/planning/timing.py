@@ -62,7 +62,7 @@ def _time_steps(cfg: CfgNode, data: Data, window: float, iterations: int) -> tup
 
 
 def evaluation_seconds(cfg: CfgNode, data: Data, run_seconds: float) -> tuple[float, float]:
-    """What the evaluations take under the default TEST.EVAL_PERIOD: on the way, and the last."""
+    """Under the default TEST.EVAL_PERIOD: all periodic evaluations together, and the last one."""
     if not data.test:
         return 0.0, 0.0
     segmenter = Segmenter.from_config(cfg, _scaled_model(cfg, data.info), data.info)

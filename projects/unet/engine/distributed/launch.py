@@ -19,6 +19,7 @@ from detectron2.engine import DEFAULT_TIMEOUT
 from detectron2.utils import comm
 from torch import distributed as dist
 from torch import multiprocessing
+from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from ...devices import limit_threads
 from ...errors import UserError
@@ -35,7 +36,7 @@ class _LostProcess(UserError):
 
 @dataclass(frozen=True)
 class Processes:
-    """Those of a run: `size` in all, of which `local_size` are on this machine."""
+    """The processes of a run: `size` in all, of which `local_size` are on this machine."""
 
     url: str
     size: int
@@ -129,17 +130,15 @@ def _spawn(group: Processes, main: Callable[..., Any], args: tuple[Any, ...]) ->
         with handling_stops(forward):
             while not workers.join():  # When one fails, this ends the others and raises.
                 pass
-    except multiprocessing.ProcessExitedException as error:
-        if not errors.empty():
+    except (ProcessExitedException, ProcessRaisedException) as error:
+        if not errors.empty():  # Any other process failed only because it lost that one.
             raise UserError(errors.get()) from None
+        if isinstance(error, ProcessRaisedException):
+            raise
         if error.exit_code in _STOP_STATUSES:
             sys.exit(error.exit_code)
         cause = ", as happens when memory runs out" if error.signal_name == "SIGKILL" else ""
         raise UserError(f"Training stopped: {error}{cause}. Continue it with --resume.") from None
-    except multiprocessing.ProcessRaisedException:
-        if not errors.empty():  # The others only failed because they lost that process.
-            raise UserError(errors.get()) from None
-        raise
 
 
 def _work(

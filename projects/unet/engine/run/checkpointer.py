@@ -12,7 +12,6 @@ import torch
 from ...checkpoint import Checkpoint, write_checkpoint
 from ...checkpoint.files import history_to_save
 from ...checkpoint.weights import load_all_weights, load_matching_weights
-from ...config.values import to_plain
 from ...errors import UserError
 from ...io.files import write_atomically
 from ...modeling.segmentor import encoder_parameters, initialize_from_data
@@ -33,30 +32,30 @@ class RunCheckpointer:
     def __init__(self, trainer: Any) -> None:
         self._trainer: Any = weakref.proxy(trainer)
         self._run_id = uuid.uuid4().hex
-        self._sources: list[str] = []
-        self._training: dict[str, Any] = {}
-        self.latest: Path | None = None  # The file that a resumed run would start from
+        self._sources: list[str] = []  # Every MODEL.WEIGHTS that the run has started from
+        self._training: dict[str, Any] = {}  # A resumed run's state, until its step exists
+        self._latest: Path | None = None  # The file that a resumed run would start from
         self._latest_steps = 0
 
     def save(self, name: str = "", **extra: Any) -> None:
         """Write `name`.pth, or with no name a periodic checkpoint. Refuses a diverged model."""
         trainer, folder = self._trainer, self._trainer.folder
         path = folder.path / f"{name}.pth" if name else folder.periodic(trainer.steps)
-        if trainer.steps == self._latest_steps and (not name or path == self.latest):
+        if trainer.steps == self._latest_steps and (not name or path == self._latest):
             return
         trainer.progress.read()
         shipped = trainer.step.shipped_model()
-        moves_on = not name or path == folder.final
+        is_resume_point = not name or path == folder.final
 
         def write() -> None:
             write_checkpoint(path, self._contents(shipped) | extra)
-            if moves_on:
+            if is_resume_point:
                 write_atomically(folder.path / "last_checkpoint", path.name.encode())
                 folder.prune(trainer.steps, trainer.cfg.SOLVER.CHECKPOINTS_KEPT, self._sources)
 
         on_main(write)
-        if moves_on:
-            self.latest, self._latest_steps = path, trainer.steps
+        if is_resume_point:
+            self._latest, self._latest_steps = path, trainer.steps
         trainer.progress.restart_timer()
 
     def _contents(self, shipped: torch.nn.Module) -> dict[str, Any]:
@@ -76,7 +75,7 @@ class RunCheckpointer:
             training["model"] = weights
         return {
             "model": shipped.state_dict(),
-            "config": to_plain(trainer.cfg),
+            "config": trainer.cfg,
             "data": trainer.data.info.to_dict(),
             "history": history_to_save(trainer.data.history),
             "run_id": self._run_id,
@@ -131,7 +130,7 @@ class RunCheckpointer:
         load_matching_weights(trainer.model, weights, saved.path)
 
     def _take_normalisation(self, checkpoint: Checkpoint) -> bool:
-        """Whether the checkpoint's suits this data. A stock backbone gets it, or the data's."""
+        """Whether to keep the checkpoint's mean and deviation. Also sets a stock backbone's."""
         cfg, model, new = self._trainer.cfg, self._trainer.model, self._trainer.data.info
         old = checkpoint.info
         if old and (old.image, old.max_value) == (new.image, new.max_value):
@@ -151,7 +150,7 @@ class RunCheckpointer:
         trainer.start_iter = trainer.steps = steps
         advance(trainer.scheduler, steps)
         self._run_id, self._training = checkpoint.run_id, checkpoint.training
-        self.latest, self._latest_steps = checkpoint.path, steps
+        self._latest, self._latest_steps = checkpoint.path, steps
         logger.info(
             "Resuming from %s at step %d of %d: weights, optimizer, schedule and data order",
             checkpoint.path,

@@ -24,13 +24,13 @@ logger = logging.getLogger(__name__)
 def peek_ancestor(cfg: CfgNode) -> Checkpoint | None:
     """The run in OUTPUT_DIR, or else MODEL.WEIGHTS, without its tensors."""
     for path in [*RunFolder(cfg.OUTPUT_DIR).newest_first(), cfg.MODEL.WEIGHTS]:
-        with suppress(UserError):  # Starting from it says what is wrong.
+        with suppress(UserError):  # Loading it later reports the error.
             return replace(read_checkpoint(path, peek=True), weights={}, training={})
     return None
 
 
 def open_training_data(cfg: CfgNode, ancestor: Checkpoint | None) -> Data:
-    """So that what the ancestor was trained on is never scored, and keeps its side."""
+    """Open the data so that images which `ancestor` was trained on stay out of the test split."""
     if not ancestor or not ancestor.info:
         return prepare_data(cfg)
     resumes = ancestor.path in RunFolder(cfg.OUTPUT_DIR).checkpoints()
@@ -41,13 +41,13 @@ def open_training_data(cfg: CfgNode, ancestor: Checkpoint | None) -> Data:
 
 
 def history_of(checkpoint: Checkpoint, cfg: CfgNode) -> History | None:
-    """Format 1 kept none, so its data is split again as it was. None if that data is gone."""
+    """Format 1 saved no history, so its data is split again. None if that data is gone."""
     info = checkpoint.info
     if checkpoint.history or not info:
         return checkpoint.history
     names = [list(checkpoint.config["DATASETS"][key]) for key in ("TRAIN", "TEST")]
     cache = Cache(cfg.DATALOADER.CACHE_DIR, cfg.DATALOADER.CACHE_GB)
-    wanted = Wanted(saved=replace(info, no_data=math.nan), history=None)  # It knew of no no-data.
+    wanted = Wanted(saved=replace(info, no_data=math.nan), history=None)  # It had no no-data value.
     changed = None
     for train, test in (names, _at_roots(names, info.trained_on)):
         data, _ = check_data(train, test, wanted, cache)

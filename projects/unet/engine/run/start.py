@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 _MAY_DIFFER = ("MODEL.WEIGHTS", "MODEL.LAZY_MODEL", "OUTPUT_DIR", "SOLVER.RESTORE_OPTIMIZER")
 # Keys that change what a network computes without changing the shape of any weight.
-_SHAPELESS_KEYS = (
+_NETWORK_KEYS = (
     "MODEL.PIXEL_MEAN",
     "MODEL.PIXEL_STD",
     "MODEL.BACKBONE.ACTIVATION",
@@ -55,7 +55,7 @@ def find_start(cfg: CfgNode, folder: RunFolder, resume: bool) -> Start | None:
             raise UserError("SOLVER.RESTORE_OPTIMIZER needs a checkpoint in MODEL.WEIGHTS.")
         return None
 
-    checkpoint, sources = newest, _training_state(newest)["sources"]
+    checkpoint, sources = newest, _require_training_state(newest)["sources"]
     if named and not set(names) & set(sources):
         checkpoint = read_checkpoint(weights)
         if checkpoint.run_id != newest.run_id:
@@ -63,7 +63,7 @@ def find_start(cfg: CfgNode, folder: RunFolder, resume: bool) -> Start | None:
                 f"{folder.path} holds another run than MODEL.WEIGHTS {weights}. Choose a new "
                 "OUTPUT_DIR to continue from that file, or drop MODEL.WEIGHTS to continue this run."
             )
-        _training_state(checkpoint)
+        _require_training_state(checkpoint)
         sources = sources + names
     elif named:
         logger.info("The run has already started from %s, so it takes its newest file.", weights)
@@ -75,12 +75,13 @@ def _start_in_new_folder(
 ) -> Start:
     if resume and checkpoint.training:
         return Start("everything", checkpoint, checkpoint.training["sources"] + names)
-    if cfg.SOLVER.RESTORE_OPTIMIZER:
-        _training_state(checkpoint)
-    return Start("optimizer" if cfg.SOLVER.RESTORE_OPTIMIZER else "weights", checkpoint, names)
+    if not cfg.SOLVER.RESTORE_OPTIMIZER:
+        return Start("weights", checkpoint, names)
+    _require_training_state(checkpoint)
+    return Start("optimizer", checkpoint, names)
 
 
-def _training_state(checkpoint: Checkpoint) -> dict[str, Any]:
+def _require_training_state(checkpoint: Checkpoint) -> dict[str, Any]:
     if not checkpoint.training:
         raise UserError(
             f"{checkpoint.path} has no training state that detectron2-unet can restore. Start from "
@@ -91,7 +92,7 @@ def _training_state(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def require_same_network(cfg: CfgNode, checkpoint: Checkpoint) -> None:
     changed = changed_settings(checkpoint.config, cfg)
-    lines = [changed[key] for key in _SHAPELESS_KEYS if key in changed]
+    lines = [changed[key] for key in _NETWORK_KEYS if key in changed]
     if lines:
         raise UserError(
             f"{checkpoint.path} was trained with another network: {'; '.join(lines)}. Use the "

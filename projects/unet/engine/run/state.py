@@ -49,5 +49,5 @@ def advance(scheduler: LRScheduler, steps: int) -> None:
 
 
 def current_lr(optimizer: Optimizer) -> float:
-    """The highest rate, which is BASE_LR's unless biases were given more."""
+    """The highest rate, which is BASE_LR's unless BIAS_LR_FACTOR is above 1."""
     return max(group["lr"] for group in optimizer.param_groups)

@@ -1,7 +1,7 @@
 import copy
 
-import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 
 class WeightAverage:
@@ -12,11 +12,10 @@ class WeightAverage:
         self._decay = decay
         self._current, self._average = _float_state(model), _float_state(self.model)
 
-    @torch.no_grad()
     def update(self, iteration: int) -> None:
         # The horizon grows with the run, so that the first, poor weights soon count for nothing.
         decay = min(self._decay, iteration / (iteration + 10))
-        torch._foreach_lerp_(self._average, self._current, 1 - decay)
+        get_ema_multi_avg_fn(decay)(self._average, self._current, None)
 
 
 def _float_state(model: nn.Module) -> list[Tensor]:

@@ -26,7 +26,8 @@ def compute_losses(model: SemanticSegmentor, images: Tensor, targets: Tensor) ->
     Raw N,C,H,W images and N,H,W targets -> the named losses, and the logits if the head shows them.
     """
     if not is_segmentor(model):
-        return model(_as_dicts(images, targets)), None
+        pairs = zip(images, targets.long(), strict=True)
+        return model([{"image": image, "sem_seg": target} for image, target in pairs]), None
     backbone, head = model.backbone, model.sem_seg_head
     features = backbone(pad_to_multiple(normalize(model, images), backbone.size_divisibility))
     targets = pad_to_multiple(targets, backbone.size_divisibility, head.ignore_value)
@@ -57,15 +58,14 @@ class BatchLosses(nn.Module):
 
         `batch` is raw images N,C,H,W with targets N,H,W, or a stock loader's list of dicts.
         """
-        model, low = self.model, self.dtype != torch.float32
-        with torch.autocast(self.device_type, self.dtype, enabled=low, cache_enabled=False):
+        model, mixed = self.model, self.dtype != torch.float32
+        with torch.autocast(self.device_type, self.dtype, enabled=mixed, cache_enabled=False):
             if isinstance(batch, list) and not is_segmentor(model):
                 return model(batch), None
             images, targets = self._collate(batch) if isinstance(batch, list) else batch
             losses, logits = self.compute(model, images, targets)
-            return losses, None if logits is None else _confusion(
-                model.sem_seg_head, logits, targets
-            )
+            matrix = None if logits is None else _confusion(model.sem_seg_head, logits, targets)
+            return losses, matrix
 
     def _collate(self, dicts: list[dict[str, Any]]) -> tuple[Tensor, Tensor]:
         model, mean = self.model, self.model.pixel_mean  # The stock model pads with that.
@@ -83,7 +83,3 @@ def _confusion(head: UnetSemSegHead, logits: Tensor, targets: Tensor) -> Tensor:
     truth = targets[:, stride // 2 :: skip * stride, stride // 2 :: skip * stride]
     sampled = logits.detach()[..., ::skip, ::skip][..., : truth.shape[1], : truth.shape[2]]
     return confusion_matrix(sampled.argmax(1), truth, head.num_classes, head.ignore_value)
-
-
-def _as_dicts(images: Tensor, targets: Tensor) -> list[dict[str, Tensor]]:
-    return [{"image": i, "sem_seg": t.long()} for i, t in zip(images, targets, strict=True)]

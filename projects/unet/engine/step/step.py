@@ -4,14 +4,14 @@ import os
 from typing import Any
 
 import torch
+from detectron2.modeling import SemanticSegmentor
 from detectron2.utils import comm
 from torch import Tensor, nn
 from torch import distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from ...evaluation.metrics import overall_scores
 from ...hardware import keep_freed_memory
-from ...modeling.confusion import mean_iou
-from ...modeling.encoders.timm_encoder import TimmEncoder
 from ...modeling.fast.training import fast_for_training
 from ...modeling.head import UnetSemSegHead
 from ...modeling.segmentor import is_unet, overrides
@@ -37,7 +37,7 @@ class TrainStep:
 
     def __init__(
         self,
-        model: nn.Module,
+        model: SemanticSegmentor,
         optimizer: torch.optim.Optimizer,
         *,
         augment: nn.Module | None = None,
@@ -52,15 +52,16 @@ class TrainStep:
     ) -> None:
         self.model, self.optimizer, self.device = model, optimizer, next(model.parameters()).device
         self.path = StepPath() if eager else path
-        self._augment = augment.to(self.device) if augment else None
+        self._augment: Any = augment.to(self.device) if augment else None
         self._iterations, self._deterministic, self._clip = iterations, deterministic, clip
         methods = "forward", "losses", "aux_losses"
         # A user's code may keep state or draw numbers in Python, which a replayed graph would miss.
-        self._is_own_code = (
+        self._is_builtin = (
             is_unet(model)
             and losses is compute_losses
             and not overrides(model.sem_seg_head, UnetSemSegHead, *methods)
         )
+        self._encoder = model.backbone.encoder if self._is_builtin else None
         self._average = WeightAverage(model, ema_decay) if ema_decay else None
         self.batch_pixels = 0  # Known on a GPU, from the first batch of a fixed shape
         dtype = (self.path or self._choose_path()).dtype
@@ -85,7 +86,7 @@ class TrainStep:
             if not self._prepared:
                 self._prepare(batch)
             # Dropout, stochastic depth and PointRend draw from PyTorch's generator.
-            if not self._is_own_code or _encoder(self.model):
+            if not self._is_builtin or self._encoder:
                 torch.manual_seed(hash((self._seed, iteration)))
             if self._runner and isinstance(batch, dict):
                 self._runner(self._step, batch)
@@ -99,7 +100,7 @@ class TrainStep:
         path = choose_path(
             self.model, self.optimizer, self.batch_pixels, self._iterations, self._deterministic
         )
-        return path if self._is_own_code else dataclasses.replace(path, cuda_graph=False)
+        return path if self._is_builtin else dataclasses.replace(path, cuda_graph=False)
 
     def _on_device(self, batch: Batch) -> Batch:
         return {key: value.to(self.device) for key, value in batch.items()}
@@ -121,14 +122,12 @@ class TrainStep:
         if path.padded_widths:
             network = fast_for_training(network, path.folding)
         self._losses: nn.Module = BatchLosses(network, path.dtype, self._compute_losses)
-        self._augment_batch: Any = self._augment
         if path.compiled:
             self._compile(batch)
         if comm.get_world_size() > 1:
+            idle = not self._is_builtin or self._encoder and self._encoder.has_idle_parameters()
             self._losses = DistributedDataParallel(
-                self._losses,
-                broadcast_buffers=False,
-                find_unused_parameters=not self._is_own_code or _has_idle_encoder(self.model),
+                self._losses, broadcast_buffers=False, find_unused_parameters=bool(idle)
             )
         if on_gpu and isinstance(batch, dict):
             self._runner = GpuRunner(self.optimizer, path.cuda_graph)
@@ -137,10 +136,10 @@ class TrainStep:
     def _compile(self, batch: Any) -> None:
         """Use the compiled code only if it agrees with the code it came from, on a real batch."""
         assert self.path is not None
-        plain = self._augment_batch, self._losses
+        plain = self._augment, self._losses
         compiled: Any = [torch.compile(part, dynamic=False) for part in plain]
         if agree(self.model, self._on_device(batch), plain, compiled):
-            self._augment_batch, self._losses = compiled
+            self._augment, self._losses = compiled
         else:
             logger.warning("The compiled step gives other gradients here, so it is not used.")
             self.path = dataclasses.replace(self.path, compiled=False)
@@ -148,7 +147,7 @@ class TrainStep:
     def _step(self, batch: Any) -> None:
         assert self.path is not None
         if isinstance(batch, dict):
-            images, targets = self._augment_batch(self._on_device(batch))
+            images, targets = self._augment(self._on_device(batch))
             batch = (images if self.path.channels_last else images.contiguous()), targets
         self.optimizer.zero_grad()
         losses, confusion = self._losses(batch)
@@ -178,7 +177,7 @@ class TrainStep:
         values = {name: _drain(total).item() / count for name, total in self._sums.items()}
         values["total_loss"] = sum(values.values())
         if self._confusion is not None and (matrix := _drain(self._confusion)).any():
-            values["train_mIoU"] = mean_iou(matrix)
+            values["train_mIoU"] = overall_scores(matrix.cpu().numpy())["mIoU"]
         return values
 
     def shipped_model(self) -> nn.Module:
@@ -210,15 +209,6 @@ def _drain(counter: Tensor) -> Tensor:
     if comm.get_world_size() > 1:
         dist.all_reduce(total)
     return total
-
-
-def _encoder(unet: Any) -> TimmEncoder | None:
-    return unet.backbone.encoder
-
-
-def _has_idle_encoder(model: nn.Module) -> bool:
-    encoder = _encoder(model)
-    return encoder is not None and encoder.has_idle_parameters()
 
 
 def _start_momentum(optimizer: torch.optim.Optimizer) -> None:

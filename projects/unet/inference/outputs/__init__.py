@@ -1,1 +1,5 @@
-"""What `unet predict` writes. A new kind of file gets a writer, and a name in folder.py."""
+"""What `unet predict` writes.
+
+A new kind of file needs a writer in writers.py, a `Kind` in folder.py, a call in ../files.py and in
+../streaming.py, and its flag in unet_command.py and cli/predict.py.
+"""

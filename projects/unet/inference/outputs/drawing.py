@@ -23,9 +23,8 @@ def to_display(image: np.ndarray, info: DataInfo) -> np.ndarray:
     if image.dtype != np.uint8:
         mean, std = np.mean(info.mean[:shown]), np.mean(info.std[:shown])
         with np.errstate(over="ignore", invalid="ignore"):
-            levels = (image.astype(np.float32) - np.float32(mean)) * np.float32(
-                255 / (6 * std)
-            ) + 128
+            gain = np.float32(255 / (6 * std))
+            levels = (image.astype(np.float32) - np.float32(mean)) * gain + 128
         image = np.nan_to_num(levels, copy=False).clip(0, 255).astype(np.uint8)
     if shown == 1:
         return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)

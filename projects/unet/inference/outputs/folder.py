@@ -27,7 +27,6 @@ from .table import read_table, write_table
 
 _MARKER, _RECORD, _STAGING = ".unet-predict", ".unet-predict.jsonl", ".unet-predict.partial"
 _TABLE = "areas.csv"
-_FOLDER = re.compile(r"(masks|overlays|probabilities)(\.(new|old)\d*)?")
 
 
 class Kind(NamedTuple):
@@ -41,6 +40,7 @@ class Kind(NamedTuple):
 PNG_MASK, TIFF_MASK = MASKS = Kind("masks", ".png"), Kind("masks", ".tif")
 OVERLAY, PROBABILITIES = Kind("overlays", ".jpg"), Kind("probabilities", ".npy")
 KINDS = (*MASKS, OVERLAY, PROBABILITIES)
+_FOLDER = re.compile(rf"({'|'.join(kind.folder for kind in KINDS)})(\.(new|old)\d*)?")
 
 Staged = dict[Kind, Path]
 
@@ -127,7 +127,7 @@ class OutputFolder:
             return path not in kept
 
         def place(kind: Kind) -> str:
-            """Where a mask was edited, nothing that shows the new one lies beside it."""
+            """If the user edited a mask, all the new files go to `.new` folders together."""
             free = (v for v in _variants("new") if all(is_free(k.path(job.name, v)) for k in MASKS))
             return next(filter(is_free, (kind.path(job.name, variant) for variant in free)))
 
@@ -147,14 +147,10 @@ class OutputFolder:
             (self.root / path).unlink(missing_ok=True)
 
         mask, info = targets.get(PNG_MASK) or targets[TIFF_MASK], self.info
-        columns = (
-            info.class_names,
-            info.mask_values,
-            counts.pixels.tolist(),
-            counts.regions.tolist(),
-        )
+        pixels, regions = counts.pixels.tolist(), counts.regions.tolist()
+        classes = list(zip(info.class_names, info.mask_values, pixels, regions, strict=True))
         source = str(job.source), os.path.realpath(job.source), file_digest(job.source)
-        self.record.put(Entry(job.name, *source, files, mask, list(zip(*columns, strict=True))))
+        self.record.put(Entry(job.name, *source, files, mask, classes))
         if kept:
             moved = (path for kind, path in targets.items() if path != kind.path(job.name))
             notes.append(

@@ -1,1 +1,5 @@
-"""Encoders that take the place of the UNet's own contracting path."""
+"""Encoders that take the place of the UNet's own contracting path.
+
+Any timm model works by its name, with no code. Another kind needs TimmEncoder's interface, and
+backbone.py, segmentor.py and fast/swapping.py must know its class.
+"""

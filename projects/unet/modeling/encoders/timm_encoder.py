@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
-from ...errors import UserError
+from ...errors import UserError, first_line
 from ..blocks import SyncBatchNorm, SyncBatchNormAct
 from .any_size import find_sizing
 from .download import create_model
@@ -54,7 +54,7 @@ class TimmEncoder(nn.Module):
                 self.name, pretrained, features_only=True, in_chans=self.in_channels, **options
             )
         except Exception as error:  # timm, the hub and its HTTP client share no base class.
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            cause = first_line(error)
             raise UserError(
                 f"The weights of {self.name} could not be downloaded ({cause}). "
                 "Set MODEL.BACKBONE.PRETRAINED False to train it from scratch."

@@ -36,15 +36,10 @@ def fold_batch_norm(model: SemanticSegmentor) -> SemanticSegmentor:
             layer.freeze_at = 0  # The folded encoder no longer knows its stages.
             layer.encoder.fold_batch_norm()
         norm = layer.norm if isinstance(layer, Conv2d) else None
-        if isinstance(norm, nn.modules.batchnorm._BatchNorm | FrozenBatchNorm2d):
-            statistics: Any = (
-                norm.running_mean,
-                norm.running_var,
-                norm.eps,
-                norm.weight,
-                norm.bias,
-            )
-            layer.weight, layer.bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)
+        if isinstance(norm, nn.BatchNorm2d | nn.SyncBatchNorm | FrozenBatchNorm2d):
+            moments = norm.running_mean, norm.running_var
+            arguments: Any = layer.weight, layer.bias, *moments, norm.eps, norm.weight, norm.bias
+            layer.weight, layer.bias = fuse_conv_bn_weights(*arguments)
             layer.norm = None
     return model.requires_grad_(False)
 
@@ -87,9 +82,7 @@ class InferenceNetwork:
             kernel_choices_restored(),
             torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32),
         ):
-            torch.backends.cudnn.benchmark = (
-                False  # Or it would time its kernels for each new size.
-            )
+            torch.backends.cudnn.benchmark = False  # Or cuDNN would time each new size.
             images = pixels.permute(0, 3, 1, 2)
             if self._fused:
                 return head_logits(self._model, images)

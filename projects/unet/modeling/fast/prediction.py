@@ -1,6 +1,5 @@
 """Inference layers with prepared weights, in which convolution, sum and ReLU are one kernel."""
 
-import functools
 from collections.abc import Sequence
 
 import torch
@@ -142,6 +141,5 @@ def fast_for_prediction(unet: SemanticSegmentor, dtype: torch.dtype, fold: bool)
         nn.MaxPool2d: lambda _: FusedPool(),
         Standardize: lambda _: FusedStandardize(unet, dtype),
     }
-    return with_layers(
-        unet, makers, merging_ups(folded, functools.partial(FusedFoldedBlock, dtype=dtype))
-    )
+    stand_ins = merging_ups(folded, lambda block, up: FusedFoldedBlock(block, up, dtype))
+    return with_layers(unet, makers, stand_ins)

@@ -12,11 +12,9 @@ from ..encoders.timm_encoder import TimmEncoder
 Makers = Mapping[type, Callable[[Any], nn.Module]]
 
 
-def with_layers(
-    module: nn.Module, makers: Makers, given: Mapping[nn.Module, nn.Module] | None = None
-) -> nn.Module:
+def with_layers(module: nn.Module, makers: Makers, given: Mapping[nn.Module, nn.Module]) -> Any:
     """Swap the layers that are `given` a stand-in, and make one for the others by their type."""
-    if given and module in given:
+    if module in given:
         return given[module]
     if type(module) in makers:
         return makers[type(module)](module)

@@ -124,11 +124,8 @@ class MergedBlock(nn.Module):
 
     def __init__(self, block: Block, up: nn.ConvTranspose2d) -> None:
         super().__init__()
-        self.conv1, self.conv2, self.up = (
-            TunedConv(block.conv1),
-            TunedConv(block.conv2),
-            TunedUp(up),
-        )
+        self.conv1, self.conv2 = TunedConv(block.conv1), TunedConv(block.conv2)
+        self.up = TunedUp(up)
 
     def forward(self, skip: Tensor, coarse: Tensor) -> Tensor:
         unit, up = self.conv1.unit, self.up.layer
@@ -168,7 +165,7 @@ class TunedPool(nn.Module):
 
 def foldable_blocks(backbone: UnetBackbone) -> dict[Block, nn.ConvTranspose2d | None]:
     """The blocks that gain from folding, each with the transposed convolution that feeds it."""
-    bottom = backbone.stride.bit_length() - 1  # Its size may be odd.
+    bottom = backbone.stride.bit_length() - 1  # Never folded, as its sides may be odd
     candidates: list[tuple[int, Any, Any]] = [
         (level, block, None) for level, block in enumerate(backbone.down)
     ]

@@ -18,7 +18,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ....checkpoint import load_trained
-from ....errors import UserError
+from ....errors import UserError, first_line
 from ....io.files import write_atomically
 from ....io.raster import Raster
 from ....metadata.info import DataInfo
@@ -174,7 +174,7 @@ def check_onnx(
             gaps = [abs(np.nan_to_num(a, nan=-1) - np.nan_to_num(b, nan=-1)) for a, b in pairs]
             largest = float(np.max([largest, *(gap.max() for gap in gaps)]))
     except Exception as error:  # ONNX Runtime's errors share no base class.
-        raise UserError(f"The exported model fails its check: {_first_line(error)}") from error
+        raise UserError(f"The exported model fails its check: {first_line(error)}") from error
     if not largest <= TOLERANCE:
         raise UserError(
             f"The exported model differs from the checkpoint by {largest:.2g} in a probability, "
@@ -209,12 +209,8 @@ def _probe(info: DataInfo, count: int, height: int, width: int) -> np.ndarray:
 def _unexportable(model: nn.Module, cause: object) -> UserError:
     parts = f"{type(model.backbone).__name__} with {type(model.sem_seg_head).__name__}"
     return UserError(
-        f"This model ({parts}) cannot be exported for any batch and size: {_first_line(cause)}"
+        f"This model ({parts}) cannot be exported for any batch and size: {first_line(cause)}"
     )
-
-
-def _first_line(error: object) -> str:
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
 @contextmanager

@@ -44,12 +44,3 @@ def check_weights(model: nn.Module) -> None:
     for name, total in zip(sums, torch.stack(list(sums.values())).tolist(), strict=True):
         if not math.isfinite(total):
             raise UserError(f"The model's {name} holds NaN or infinity: its training diverged.")
-
-
-def check_finite(total: Tensor) -> None:
-    """Refuse scores whose sum is `total`, unless it is finite."""
-    if not math.isfinite(total):
-        raise UserError(
-            "The network's output is NaN or infinite. Look for pixels far outside the training "
-            "range, such as an untagged no-data value."
-        )

@@ -26,7 +26,7 @@ from .transfer import as_tensor, download, upload
 
 logger = logging.getLogger(__name__)
 
-_USUAL_SHRINK = 8
+_USUAL_SHRINK = 8  # An image that is shrunk by more gets a warning.
 MODES = ("auto", "whole", "slide")
 _BAND_BYTES = 128 << 20
 _NATIVE = Rescaling(1, 1)
@@ -198,7 +198,7 @@ class Segmenter:
         image, (height, width, channels) = _TensorRows(rows), rows.shape
         (view,) = self.views(height, width, zoom)
         assert isinstance(view, Rescaling)
-        # For a pixel that the network sees
+        # The bytes that a band holds for each pixel at the network's scale
         pixel_bytes = channels * np.dtype(self.info.image.dtype).itemsize + 2.0
         if not view.is_identity:
             pixel_bytes = pixel_bytes * (view.old / view.new) ** 2 + 8 * channels

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ....errors import UserError
 from ....modeling.fast.network import InferenceNetwork
 from ...no_data import label_dtype
 from ...tiling import BlendingTiler, DenseFunction, ExactTiler, Rows, Span
 from .rescaling import Rescaled, Rescaling
-from .scores import average_logits, best_class, check_finite
+from .scores import average_logits, best_class
 from .transfer import upload
 
 # Larger tiles repeat less margin, but gain little past these sizes.
@@ -101,7 +102,7 @@ class TiledNetwork:
 
     @contextmanager
     def _checked_network(self) -> Iterator[DenseFunction]:
-        """NaN raises after the last tile, so that none waits for a GPU."""
+        """Checks for NaN only after the last tile, since each check would wait for a GPU."""
         totals: list[Tensor] = []
 
         def network(tiles: Tensor) -> Tensor:
@@ -112,7 +113,11 @@ class TiledNetwork:
             return logits
 
         yield network
-        check_finite(totals[0])
+        if not math.isfinite(totals[0]):
+            raise UserError(
+                "The network's output is NaN or infinite. Look for pixels far outside the training "
+                "range, such as an untagged no-data value."
+            )
 
     def _tiler(self, height: int, width: int, max_rows: float) -> ExactTiler | BlendingTiler:
         stride, margin = self.network.stride, self.network.margin
