@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from engine_helpers import TINY, At, terminate
+from engine_helpers import TINY, At, terminate, write_blocks
 
 import unet
 from unet.data import opening
@@ -39,9 +39,28 @@ def test_a_stopped_run_resumes_and_a_named_output_is_never_reused():
             return [*super().build_hooks(), At(3, terminate)]
 
     options = {"config_file": "UNet-DS8-Semantic", "opts": OPTS}
-    with pytest.raises(KeyboardInterrupt, match="resume=True"):
+    with pytest.raises(KeyboardInterrupt, match="resume=True, output='run'"):
         unet.train("data", output="run", trainer=Stopping, **options)
     with pytest.raises(UserError, match="already holds a run"):
         unet.train("data", output="run", **options)
     assert unet.train("data", output="run", resume=True, **options).model.exists()
     assert "at step 3 of 8" in Path("run/log.txt").read_text()
+
+
+def test_a_config_edited_after_setup_is_obeyed(runs):
+    write_blocks(runs.root / "other", classes=4, seed=1)
+    opts = [word for pair in TINY.items() if pair[0] != "SOLVER.MAX_ITER" for word in pair]
+    job = unet.setup(unet.Options(data="data", minutes=0.001, opts=opts))
+    job.cfg.DATASETS.TRAIN, job.cfg.SOLVER.MAX_ITER = ("other",), 12
+    job.run()
+    saved = runs.checkpoint("output")
+    assert (len(saved["data"]["class_names"]), saved["steps"]) == (4, 12)
+
+
+def test_a_missed_expected_result_is_not_taken_for_an_interruption():
+    opts = [*OPTS, "TEST.EXPECTED_RESULTS", [["sem_seg", "mIoU", 200, 1]]]
+    with pytest.raises((SystemExit, KeyboardInterrupt)) as stop:
+        unet.train("data", config_file=Path("UNet-DS8-Semantic"), opts=opts, output="run")
+    assert stop.type is SystemExit
+    with pytest.raises(UserError, match="only trains"):
+        unet.train("data", output="run", eval_only=True)

@@ -13,7 +13,7 @@ from .checkpoint.folder import RunFolder
 from .config.files import load_config
 from .config.options import Options
 from .data.dataset import Data
-from .engine.distributed.launch import launch
+from .engine.distributed.launch import STOP_STATUSES, launch
 from .engine.distributed.ranks import on_main
 from .engine.handover import hand_over
 from .engine.run.logs import start_log
@@ -48,7 +48,10 @@ def train(
     `output` is by default the config's, or else the first of output, output-2, … that holds no run.
     `options` are the command's others: config_file, resume, opts, num_gpus and so on.
     """
+    options["config_file"] = os.fspath(options.get("config_file") or "")
     given = Options(data=os.fspath(data) if data else None, minutes=minutes, **options)
+    if given.eval_only:
+        raise UserError("unet.train only trains. To score a model, use UnetTrainer.evaluate(cfg).")
     if not (output or given.resume or given.config_file or given.overrides("OUTPUT_DIR")):
         names = itertools.chain(["output"], (f"output-{n}" for n in itertools.count(2)))
         output = next(name for name in names if not RunFolder(name).checkpoints())
@@ -56,8 +59,11 @@ def train(
     job = setup(replace(given, opts=[*given.opts, *where]) if output else given)
     try:
         job.run(trainer)
-    except SystemExit as stop:  # The run has saved. A notebook must live on.
-        raise KeyboardInterrupt("Stopped and saved. Go on with resume=True.") from stop
+    except SystemExit as stop:  # A notebook must live on.
+        if stop.code not in STOP_STATUSES:
+            raise
+        advice = f"Go on with resume=True, output={job.cfg.OUTPUT_DIR!r}."
+        raise KeyboardInterrupt(f"Stopped and saved. {advice}") from stop
     folder = RunFolder(job.cfg.OUTPUT_DIR)
     best = folder.read_best()
     return Result(folder.path, best.path if best else folder.final, best.score if best else None)
@@ -71,10 +77,15 @@ class Job:
     cfg: CfgNode
     data: Data | None = None  # If planning has opened it
     deadline: Deadline | None = None
+    planned: CfgNode | None = None  # The config that those two are for; a caller may edit `cfg`.
 
     def run(self, trainer: type[UnetTrainer] = UnetTrainer) -> None:
         """Train, or with `eval_only` score, in as many processes as the options say."""
-        job = self if self.options.num_gpus == 1 else replace(self, data=None)
+        job, planned = self, self.planned or self.cfg
+        if self.options.num_gpus > 1 or self.cfg != planned:
+            job = replace(job, data=None)
+        if self.cfg.SOLVER.MAX_ITER != planned.SOLVER.MAX_ITER:
+            job = replace(job, deadline=None)
         launch(job._run_in_process, *self.options.group, (trainer,), self.cfg.MODEL.DEVICE)
 
     @plain_messages("train")
@@ -120,4 +131,5 @@ def setup(options: Options) -> Job:
     if options.machine_rank or os.environ.get("RANK", "0") != "0":
         return Job(options, load_config(options.config_file, options.opts))  # Rank 0 sends its own.
     start_log()
-    return Job(options, *resolve_config(options))  # Plans before any other process starts.
+    cfg, data, deadline = resolve_config(options)  # Plans before any other process starts.
+    return Job(options, cfg, data, deadline, planned=cfg.clone())

@@ -9,9 +9,13 @@ from detectron2.data import transforms as T
 from detectron2.evaluation import DatasetEvaluator
 from engine_helpers import At, write_blocks
 from fault_run import differences
+from modeling_helpers import as_dicts, make_batch, make_model
 from PIL import Image
 
 from unet.engine import UnetTrainer
+from unet.engine.step.losses import BatchLosses
+from unet.engine.step.path import StepPath
+from unet.engine.step.step import TrainStep
 from unet.errors import UserError
 from unet.loading import UnetDatasetMapper
 
@@ -111,3 +115,24 @@ def test_a_users_own_evaluator_and_schedule_are_used(runs):
     runs.interrupt(3, kind=Mine)
     assert runs.train(kind=Mine).results == {"mine": {"images": 3}}
     assert runs.metrics()[-2]["lr"] == pytest.approx(0.05 * 0.5**7)
+
+
+@pytest.mark.parametrize("fold", [False, True])
+def test_own_losses_see_the_plain_networks_features(fold):
+    def losses(model, images, targets):
+        return {"loss": model.backbone(images)["p0"].square().mean()}, None
+
+    model, (images, targets) = make_model(), make_batch()
+    expected = losses(model, images, targets)[0]["loss"].item()
+    path = StepPath(padded_widths=True, folding=fold)
+    optimizer = torch.optim.SGD(model.parameters())
+    step = TrainStep(model, optimizer, iterations=1, losses=losses, path=path)
+    step((images, targets), 0)
+    assert step.read()["loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_own_losses_apply_to_an_own_architecture_with_a_stock_loader():
+    model = make_model()
+    model.__class__ = type("Own", (type(model),), {"forward": lambda self, dicts: {"loss": 0}})
+    own = BatchLosses(model, torch.float32, lambda *_: ({"mine": 1}, None))
+    assert own(as_dicts(*make_batch()))[0] == {"mine": 1}

@@ -87,7 +87,7 @@ class UnetSemSegHead(nn.Module):
         """In training, None and the losses; otherwise probabilities N,K,H,W and no losses."""
         logits = self.layers(features)
         if not self.training:
-            return self.upsample(logits).softmax(1), {}
+            return self.upsample(logits).softmax(1, dtype=loss_dtype(logits)), {}
         assert targets is not None, "Training needs targets."
         return None, self.losses(logits, targets) | self.aux_losses(features, targets)
 

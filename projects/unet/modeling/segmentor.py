@@ -18,6 +18,13 @@ _LAYERS = (
     *(Standardize, Block, ConvUnit, BilinearUp, SyncBatchNorm, nn.ModuleList, nn.ModuleDict),
     *(nn.MaxPool2d, nn.ConvTranspose2d, nn.BatchNorm2d, nn.GroupNorm, FrozenBatchNorm2d),
 )
+# What the fast path and the tiles' margin take for granted
+_CONVOLUTION = {"dilation": (1, 1), "groups": 1, "padding_mode": "zeros"}
+_SETTINGS: dict[type, dict[str, object]] = {
+    ConvUnit: _CONVOLUTION | {"stride": (1, 1)},
+    nn.ConvTranspose2d: _CONVOLUTION | {"kernel_size": (2, 2), "padding": (0, 0)},
+    nn.MaxPool2d: {"kernel_size": 2, "stride": 2, "padding": 0, "dilation": 1},
+}
 
 
 def is_segmentor(model: SemanticSegmentor) -> bool:
@@ -52,6 +59,11 @@ def overrides(instance: object, base: type, *methods: str) -> bool:
 
 
 def _is_plain(layer: nn.Module) -> bool:
+    convolutions = (layer.conv1, layer.conv2) if isinstance(layer, Block) else ()
+    if any(getattr(conv, "kernel_size", None) != (3, 3) for conv in convolutions):
+        return False
+    if any(getattr(layer, key) != value for key, value in _SETTINGS.get(type(layer), {}).items()):
+        return False
     return type(layer) in _LAYERS or type(layer).__module__ == nn.ReLU.__module__
 
 
@@ -69,7 +81,11 @@ def head_logits(model: SemanticSegmentor, normalized: Tensor) -> Tensor:
     height, width = normalized.shape[-2:]
     features = model.backbone(pad_to_multiple(normalized, model.backbone.size_divisibility))
     head = model.sem_seg_head
-    if isinstance(head, UnetSemSegHead):
+    if isinstance(head, UnetSemSegHead) and overrides(head, UnetSemSegHead, "forward"):
+        scores = head(features)[0].float()  # Probabilities, or logits as from a stock head
+        logs = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
+        logits = torch.where(scores.amin(1, keepdim=True) < 0, scores, logs)
+    elif isinstance(head, UnetSemSegHead):
         logits = head.upsample(head.layers(features))
     elif hasattr(head, "point_head"):  # PointRend takes one image at a time, and one precision.
         singles = (

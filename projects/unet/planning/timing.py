@@ -12,6 +12,7 @@ from detectron2.modeling import build_model
 from torch import nn
 
 from ..data import Data
+from ..devices import kernel_choices_restored
 from ..engine.run.normalisation import normalise_by
 from ..engine.solver import build_optimizer, build_step
 from ..engine.step.path import iterations_worth_compiling
@@ -28,7 +29,8 @@ def step_seconds(
     cfg: CfgNode, data: Data, window: float, iterations: int = 1
 ) -> tuple[float, float]:
     """The seconds of a step in a run of `iterations`, and the length from which runs compile."""
-    result = _time_steps(cfg, data, window, iterations)
+    with kernel_choices_restored():
+        result = _time_steps(cfg, data, window, iterations)
     # Now, since freeing a CUDA graph while the run captures its own is an error.
     gc.collect()
     torch.cuda.empty_cache()

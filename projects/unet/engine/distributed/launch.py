@@ -25,7 +25,7 @@ from ...devices import limit_threads
 from ...errors import UserError
 from .signals import handling_stops
 
-_STOP_STATUSES = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+STOP_STATUSES = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 _GLOO_SETTLE_SECONDS = 0.5
 _BROKEN_LINK = re.compile(r"gloo/transport.*(by peer|Broken pipe)")  # A plain RuntimeError
 
@@ -135,7 +135,7 @@ def _spawn(group: Processes, main: Callable[..., Any], args: tuple[Any, ...]) ->
             raise UserError(errors.get()) from None
         if isinstance(error, ProcessRaisedException):
             raise
-        if error.exit_code in _STOP_STATUSES:
+        if error.exit_code in STOP_STATUSES:
             sys.exit(error.exit_code)
         cause = ", as happens when memory runs out" if error.signal_name == "SIGKILL" else ""
         raise UserError(f"Training stopped: {error}{cause}. Continue it with --resume.") from None

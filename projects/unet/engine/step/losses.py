@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from ...modeling import UnetSemSegHead
 from ...modeling.backbone import pad_to_multiple
 from ...modeling.confusion import confusion_matrix
-from ...modeling.fast.folding import true_width
 from ...modeling.segmentor import is_segmentor, normalize, overrides
 
 # The running training mIoU looks at every fourth row and column.
@@ -31,11 +30,9 @@ def compute_losses(model: SemanticSegmentor, images: Tensor, targets: Tensor) ->
     backbone, head = model.backbone, model.sem_seg_head
     features = backbone(pad_to_multiple(normalize(model, images), backbone.size_divisibility))
     targets = pad_to_multiple(targets, backbone.size_divisibility, head.ignore_value)
-    if not isinstance(head, UnetSemSegHead) or overrides(
-        head, UnetSemSegHead, "forward", "aux_losses"
-    ):
-        widths = {name: shape.channels for name, shape in backbone.output_shape().items()}
-        _, losses = head({k: true_width(x, widths[k]) for k, x in features.items()}, targets.long())
+    methods = "forward", "aux_losses"
+    if not isinstance(head, UnetSemSegHead) or overrides(head, UnetSemSegHead, *methods):
+        _, losses = head(features, targets.long())
         # Stock losses divide by the count of labelled pixels, which may be zero.
         labelled = (targets != head.ignore_value).any()
         return {name: torch.where(labelled, loss, 0) for name, loss in losses.items()}, None
@@ -51,6 +48,7 @@ class BatchLosses(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.dtype, self.compute = model, dtype, compute
+        self.is_overridden = compute is not compute_losses
         self.device_type = next(model.parameters()).device.type
 
     def forward(self, batch: Any) -> Losses:
@@ -60,7 +58,7 @@ class BatchLosses(nn.Module):
         """
         model, mixed = self.model, self.dtype != torch.float32
         with torch.autocast(self.device_type, self.dtype, enabled=mixed, cache_enabled=False):
-            if isinstance(batch, list) and not is_segmentor(model):
+            if isinstance(batch, list) and not is_segmentor(model) and not self.is_overridden:
                 return model(batch), None
             images, targets = self._collate(batch) if isinstance(batch, list) else batch
             losses, logits = self.compute(model, images, targets)

@@ -120,7 +120,8 @@ class TrainStep:
 
         network = self.model.train()
         if path.padded_widths:
-            network = fast_for_training(network, path.folding)
+            user_losses = self._compute_losses is not compute_losses
+            network = fast_for_training(network, path.folding, user_losses)
         self._losses: nn.Module = BatchLosses(network, path.dtype, self._compute_losses)
         if path.compiled:
             self._compile(batch)

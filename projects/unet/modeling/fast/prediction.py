@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..blocks import Block, ConvUnit, Standardize
+from ..head import UnetSemSegHead
+from ..segmentor import overrides
 from .folding import (
     Folded,
     Image,
@@ -18,7 +20,7 @@ from .folding import (
     pad_dim,
     padded_weights,
 )
-from .swapping import Makers, merging_ups, with_layers
+from .swapping import Makers, merging_ups, show_plain_features, with_layers
 from .training import TunedConv, TunedUp, cell_bias, foldable_blocks
 
 
@@ -142,4 +144,7 @@ def fast_for_prediction(unet: SemanticSegmentor, dtype: torch.dtype, fold: bool)
         Standardize: lambda _: FusedStandardize(unet, dtype),
     }
     stand_ins = merging_ups(folded, lambda block, up: FusedFoldedBlock(block, up, dtype))
-    return with_layers(unet, makers, stand_ins)
+    view = with_layers(unet, makers, stand_ins)
+    if overrides(unet.sem_seg_head, UnetSemSegHead, "forward"):
+        show_plain_features(view)
+    return view

@@ -8,6 +8,7 @@ from torch import nn
 
 from ..blocks import Block
 from ..encoders.timm_encoder import TimmEncoder
+from .folding import true_width
 
 Makers = Mapping[type, Callable[[Any], nn.Module]]
 
@@ -26,6 +27,15 @@ def with_layers(module: nn.Module, makers: Makers, given: Mapping[nn.Module, nn.
         for name, child in module._modules.items()
     }
     return view
+
+
+def show_plain_features(view: nn.Module) -> None:
+    """Have the view's backbone give its features unpadded and unfolded, for a user's code."""
+    backbone: Any = view.backbone
+    forward, shapes = copy.copy(backbone).forward, backbone.output_shape()
+    backbone.forward = lambda x: {
+        name: true_width(feature, shapes[name].channels) for name, feature in forward(x).items()
+    }
 
 
 def merging_ups(

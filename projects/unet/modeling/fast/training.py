@@ -9,6 +9,8 @@ from torch.nn import functional as F
 
 from ..backbone import UnetBackbone
 from ..blocks import Block, ConvUnit, concatenate
+from ..head import UnetSemSegHead
+from ..segmentor import overrides
 from .cpu_norm import can_fuse, norm_and_relu
 from .folding import (
     Folded,
@@ -23,7 +25,7 @@ from .folding import (
     padded_weights,
     with_ones,
 )
-from .swapping import Makers, merging_ups, with_layers
+from .swapping import Makers, merging_ups, show_plain_features, with_layers
 
 # Wider blocks fill the hardware as they are, and coarser levels are too small to matter.
 _FOLDED_WIDTH, _FOLDED_LEVELS = 32, 2
@@ -186,13 +188,18 @@ def mergeable_blocks(backbone: UnetBackbone) -> dict[Block, nn.ConvTranspose2d]:
     return {b: up for b, up in pairs if isinstance(up, nn.ConvTranspose2d) and b.shortcut is None}
 
 
-def fast_for_training(unet: SemanticSegmentor, fold: bool) -> nn.Module:
-    """The same network on the same parameters. Only its head can read its features."""
+def fast_for_training(unet: SemanticSegmentor, fold: bool, user_losses: bool = False) -> nn.Module:
+    """The same network on the same parameters. `user_losses`: a user's code may read features."""
     makers: Makers = {
         ConvUnit: TunedConv,
         nn.ConvTranspose2d: TunedUp,
         nn.MaxPool2d: lambda _: TunedPool(),
     }
     if fold:
-        return with_layers(unet, makers, merging_ups(foldable_blocks(unet.backbone), FoldedBlock))
-    return with_layers(unet, makers, merging_ups(mergeable_blocks(unet.backbone), MergedBlock))
+        stand_ins = merging_ups(foldable_blocks(unet.backbone), FoldedBlock)
+    else:
+        stand_ins = merging_ups(mergeable_blocks(unet.backbone), MergedBlock)
+    view = with_layers(unet, makers, stand_ins)
+    if user_losses or overrides(unet.sem_seg_head, UnetSemSegHead, "forward", "aux_losses"):
+        show_plain_features(view)
+    return view
