@@ -49,7 +49,7 @@ def test_the_documented_examples_run(tmp_path, monkeypatch):
     names = {}
     exec(code, names)
     assert names["labels"].shape == (32, 40)
-    for run in ("plain", "rotating", "stock", "catalog", "lazy"):
+    for run in ("api", "plain", "smooth", "rotating", "stock", "catalog", "lazy"):
         rows = Path("output", run, "metrics.json").read_text().splitlines()
         assert json.loads(rows[-2])["total_loss"] < json.loads(rows[0])["total_loss"], run
     saved = torch.load("output/catalog/model_final.pth")

@@ -82,7 +82,7 @@ def test_a_pretrained_encoder_gets_its_own_rate():
 
 
 def test_unknown_names_are_refused():
-    with pytest.raises(UserError, match="SGD or AdamW"):
+    with pytest.raises(UserError, match="SGD, AdamW or Muon"):
         build_optimizer(solver_config(OPTIMIZER="Lion"), nn.Linear(1, 1))
     with pytest.raises(UserError, match="WarmupPolyLR"):
         rates(solver_config(LR_SCHEDULER_NAME="Cosine"))

@@ -101,8 +101,8 @@ def _add_input(inputs: CfgNode) -> None:
 
 
 def _add_solver(solver: CfgNode) -> None:
-    solver.OPTIMIZER = "SGD"  # SGD or AdamW
-    solver.BASE_LR = 0.01  # Suits SGD; AdamW wants about 0.002
+    solver.OPTIMIZER = "SGD"  # SGD, AdamW or Muon
+    solver.BASE_LR = 0.01  # Suits SGD; AdamW and Muon want about 0.002
     solver.ENCODER_LR_FACTOR = 0.3  # Rate of a pretrained encoder, against BASE_LR
     solver.LR_SCHEDULER_NAME = "WarmupCosineLR"  # Or WarmupPolyLR, WarmupMultiStepLR
     solver.WARMUP_ITERS = -1  # -1: 5% of the run, at most 1,000 steps

@@ -15,6 +15,7 @@ from torch import nn
 from ..errors import UserError
 from ..loading import TrainLoader
 from ..modeling.segmentor import encoder_parameters
+from .muon import Muon
 from .step.losses import ComputeLosses, compute_losses
 from .step.step import TrainStep
 
@@ -66,7 +67,9 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         return torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=nesterov, **common)
     if solver.OPTIMIZER.lower() == "adamw":
         return torch.optim.AdamW(groups, **common)
-    raise UserError(f"SOLVER.OPTIMIZER must be SGD or AdamW, not {solver.OPTIMIZER!r}.")
+    if solver.OPTIMIZER.lower() == "muon":
+        return Muon(groups, momentum=solver.MOMENTUM, **common)
+    raise UserError(f"SOLVER.OPTIMIZER must be SGD, AdamW or Muon, not {solver.OPTIMIZER!r}.")
 
 
 def parameter_groups(

@@ -18,8 +18,9 @@ EVERY_TWO = {"SOLVER__CHECKPOINT_PERIOD": 2}
     [
         {"INPUT__AUG__ROTATE": 20, "INPUT__AUG__NOISE": 0.3, "INPUT__AUG__CUTMIX": 0.5},
         {"SOLVER__OPTIMIZER": "AdamW", "SOLVER__EMA_DECAY": 0.9, "SOLVER__EAGER": True},
+        {"SOLVER__OPTIMIZER": "Muon", "MODEL__BACKBONE__UNET_CHANNELS": [8, 24]},
     ],
-    ids=["SGD", "AdamW"],
+    ids=["SGD", "AdamW", "Muon"],
 )
 def test_a_resumed_run_is_bit_identical(runs, device, settings):
     settings = settings | {"MODEL__DEVICE": device, "SOLVER__DETERMINISTIC": True}

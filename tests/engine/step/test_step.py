@@ -9,6 +9,7 @@ from modeling_helpers import VARIANTS, as_dicts, make_batch, make_model, relativ
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
+from unet.engine.muon import Muon
 from unet.engine.step.path import StepPath, choose_path
 from unet.engine.step.step import TrainStep
 from unet.modeling.fast import cpu_norm
@@ -165,6 +166,7 @@ def test_compiled_code_is_used_only_if_it_agrees(error, monkeypatch):
     [
         (torch.optim.SGD, StepPath(cuda_graph=True, **FOLDED), 0.01),
         (STEADY_ADAMW, StepPath(cuda_graph=True, **FOLDED), 0.01),
+        (functools.partial(Muon, eps=0.1), StepPath(cuda_graph=True, **FOLDED), 0.1),
         (torch.optim.SGD, StepPath(torch.float16, cuda_graph=True, **FOLDED), 0.1),
         (torch.optim.SGD, StepPath(compiled=True, cuda_graph=True, **FOLDED), 0.01),
         (torch.optim.SGD, StepPath(torch.bfloat16, compiled=True, cuda_graph=True, **FOLDED), 0.1),
