@@ -9,8 +9,8 @@ from detectron2.engine import HookBase
 from PIL import Image, ImageOps
 
 import unet_command
-from unet.config import load_config
-from unet.engine import UnetTrainer
+from unet.config.files import load_config
+from unet.engine.trainer import UnetTrainer
 
 TINY = {
     "MODEL.DEVICE": "cpu",

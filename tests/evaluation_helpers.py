@@ -3,7 +3,7 @@ import torch
 import yaml
 from PIL import Image
 
-from unet.data import open_data
+from unet.data.opening import open_data
 
 
 def write_pairs(folder, pairs, names):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from detectron2.modeling import build_model
 
-from unet.checkpoint import write_checkpoint
+from unet.checkpoint.files import write_checkpoint
 from unet.config.values import apply_overrides, default_config
 from unet.io.images import ImageSpec
 from unet.metadata.info import DataInfo

@@ -10,9 +10,10 @@ from PIL import Image
 
 from unet.augment.draws import Draws
 from unet.augment.pipeline import BatchAugment, as_batch
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.io.images import ImageSpec
-from unet.loading import TrainLoader, UnetDatasetMapper
+from unet.loading.loader import TrainLoader
+from unet.loading.mapper import UnetDatasetMapper
 from unet.loading.windows import Cutter
 from unet.metadata.info import DataInfo
 

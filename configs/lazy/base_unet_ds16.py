@@ -4,11 +4,14 @@ import torch
 from detectron2.config import LazyCall as L
 from detectron2.modeling import SemanticSegmentor
 
-from unet.augment import Recipe
-from unet.engine import Schedule, parameter_groups
-from unet.evaluation import UnetEvaluator
-from unet.loading import TrainLoader, UnetDatasetMapper
-from unet.modeling import SegmentationLoss, UnetBackbone, UnetSemSegHead
+from unet.augment.recipe import Recipe
+from unet.engine.solver import Schedule, parameter_groups
+from unet.evaluation.evaluator import UnetEvaluator
+from unet.loading.loader import TrainLoader
+from unet.loading.mapper import UnetDatasetMapper
+from unet.modeling.backbone import UnetBackbone
+from unet.modeling.head import UnetSemSegHead
+from unet.modeling.losses import SegmentationLoss
 
 model = L(SemanticSegmentor)(
     backbone=L(UnetBackbone)(channels=[16, 32, 48, 64, 70], in_channels="???"),

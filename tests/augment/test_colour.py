@@ -6,7 +6,7 @@ from detectron2.data import transforms as T
 from loading_helpers import IGNORE, augmented, host_batch, info_for, random_sample
 from scipy import ndimage
 
-from unet.augment import Recipe
+from unet.augment.recipe import Recipe
 
 
 def recoloured(image, count=1, **options):

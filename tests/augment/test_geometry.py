@@ -12,8 +12,8 @@ from loading_helpers import (
 )
 from torch.nn import functional as F
 
-from unet.augment import Recipe
 from unet.augment.layout import plan_layout
+from unet.augment.recipe import Recipe
 from unet.inference.runtimes.pytorch.framing import Framing
 
 NEIGHBOURS = np.argwhere(np.ones((3, 3))) - 1

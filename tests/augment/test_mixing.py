@@ -3,7 +3,7 @@ import pytest
 from loading_helpers import IGNORE, augmented
 from scipy import ndimage
 
-from unet.augment import Recipe
+from unet.augment.recipe import Recipe
 
 SLOTS = np.arange(200)
 FLAT = [(np.full((30, 40, 1), slot, "u1"), np.full((30, 40), slot, "u1")) for slot in SLOTS]

@@ -3,7 +3,7 @@ import pytest
 import torch
 from loading_helpers import EVERYTHING, augmented, host_batch, info_for, random_sample
 
-from unet.augment import Recipe
+from unet.augment.recipe import Recipe
 
 PLAIN = Recipe(crop_size=(16, 20), brightness=(0.6, 1.4), contrast=(0.7, 1.3))
 FULL = Recipe(crop_size=(16, 20), **EVERYTHING)

@@ -2,7 +2,7 @@ import pytest
 from detectron2.config import get_cfg
 
 from unet import add_unet_config
-from unet.augment import Recipe
+from unet.augment.recipe import Recipe
 from unet.errors import UserError
 
 

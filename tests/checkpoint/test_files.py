@@ -11,8 +11,9 @@ from detectron2.layers import FrozenBatchNorm2d
 from inference_helpers import make_info
 from torch import nn
 
-from unet.checkpoint import RunFolder, load_trained, read_checkpoint, write_checkpoint
-from unet.checkpoint.files import FORMAT_VERSION, Checkpoint
+from unet.checkpoint.files import FORMAT_VERSION, Checkpoint, read_checkpoint, write_checkpoint
+from unet.checkpoint.folder import RunFolder
+from unet.checkpoint.trained import load_trained
 from unet.checkpoint.weights import load_all_weights, load_matching_weights
 from unet.errors import UserError
 

@@ -13,8 +13,8 @@ from engine_helpers import TINY, Runs, write_blocks
 from PIL import Image
 
 from unet import add_unet_config
-from unet.checkpoint import load_trained
-from unet.config import load_config
+from unet.checkpoint.trained import load_trained
+from unet.config.files import load_config
 from unet.planning.plan import Choice, Plan
 from unet_command import main, parse_arguments
 

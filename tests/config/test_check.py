@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from unet.config import load_config
 from unet.config.check import check_config, refuse_ignored_keys
+from unet.config.files import load_config
 from unet.config.values import saved_config
 from unet.errors import UserError
 from unet.shipped import shipped_folder

@@ -1,7 +1,7 @@
 import pytest
 
-from unet.config import load_config
 from unet.config.check import check_config
+from unet.config.files import load_config
 from unet.errors import UserError
 
 

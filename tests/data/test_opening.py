@@ -5,8 +5,7 @@ from detectron2.config import get_cfg
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from unet import add_unet_config
-from unet.data import open_data, prepare_data
-from unet.data.opening import opened_dataset, test_dataset, train_dataset
+from unet.data.opening import open_data, opened_dataset, prepare_data, test_dataset, train_dataset
 from unet.errors import UserError
 
 

@@ -12,12 +12,12 @@ from fault_run import differences
 from modeling_helpers import as_dicts, make_batch, make_model
 from PIL import Image
 
-from unet.engine import UnetTrainer
 from unet.engine.step.losses import BatchLosses
 from unet.engine.step.path import StepPath
 from unet.engine.step.step import TrainStep
+from unet.engine.trainer import UnetTrainer
 from unet.errors import UserError
-from unet.loading import UnetDatasetMapper
+from unet.loading.mapper import UnetDatasetMapper
 
 PAGE = Path(__file__).parents[2] / "docs/extending.md"
 CROPS = [T.RandomCrop("absolute", (16, 16)), T.RandomFlip()]

@@ -8,9 +8,11 @@ from detectron2.engine import DefaultPredictor
 from fault_run import differences
 
 import unet_command
-from unet.checkpoint import load_trained, write_checkpoint
-from unet.config import load_config
-from unet.engine import from_lazy_config, load_lazy_config
+from unet.checkpoint.files import write_checkpoint
+from unet.checkpoint.trained import load_trained
+from unet.config.files import load_config
+from unet.engine.lazy import from_lazy_config, load_lazy_config
+from unet.engine.trainer import UnetTrainer
 from unet.errors import UserError
 
 
@@ -140,3 +142,14 @@ def test_a_checkpoint_cannot_name_code_to_call(runs):
     with pytest.raises(UserError, match="needs the part 'os.mkdir'"):
         load_trained(runs.root / "edited.pth")
     assert not (runs.root / "ran").exists()
+
+
+def test_a_trainers_overrides_come_before_the_configs_entries():
+    class Own(UnetTrainer):
+        @classmethod
+        def build_optimizer(cls, cfg, model):
+            return "its own"
+
+    kind, cfg = from_lazy_config(load_lazy_config("lazy/unet_ds8.py"), Own)
+    assert kind.build_optimizer(cfg, None) == "its own"
+    assert kind.build_lr_scheduler.__qualname__.endswith("LazyTrainer.build_lr_scheduler")

@@ -8,12 +8,12 @@ from engine_helpers import At, write_blocks, write_striped
 from PIL import Image
 
 from unet import Predictor, UnetDatasetMapper, UnetTrainer, load_config
-from unet.checkpoint import load_trained
-from unet.data import open_data
+from unet.checkpoint.trained import load_trained
+from unet.data.opening import open_data
 from unet.errors import UserError
-from unet.evaluation import evaluate_dataset
+from unet.evaluation.loop import evaluate_dataset
 from unet.inference import Segmenter
-from unet.loading import TrainLoader
+from unet.loading.loader import TrainLoader
 
 
 class OwnLoader(UnetTrainer):

@@ -4,9 +4,9 @@ from detectron2 import solver as stock
 from detectron2.modeling import build_model
 from torch import nn
 
-from unet.config import load_config
-from unet.engine import build_lr_scheduler, build_optimizer
+from unet.config.files import load_config
 from unet.engine.run.state import advance
+from unet.engine.solver import build_lr_scheduler, build_optimizer
 from unet.errors import UserError
 
 

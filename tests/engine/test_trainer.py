@@ -11,9 +11,10 @@ from fault_run import differences
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from unet import add_unet_config
-from unet.checkpoint import load_trained
-from unet.engine import UnetTrainer, hooks
+from unet.checkpoint.trained import load_trained
+from unet.engine import hooks
 from unet.engine.step.step import TrainStep
+from unet.engine.trainer import UnetTrainer
 from unet.errors import UserError
 
 

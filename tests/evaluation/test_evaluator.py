@@ -10,9 +10,10 @@ from evaluation_helpers import RedChannelSegmenter, random_pairs, write_pairs
 from PIL import Image
 from sklearn import metrics
 
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.errors import UserError
-from unet.evaluation import UnetEvaluator, evaluate_dataset
+from unet.evaluation.evaluator import UnetEvaluator
+from unet.evaluation.loop import evaluate_dataset
 
 NAMES = ["background", "scratch", "stain"]
 

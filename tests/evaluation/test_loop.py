@@ -10,7 +10,8 @@ from detectron2.evaluation import DatasetEvaluator
 from evaluation_helpers import RedChannelSegmenter, random_pairs, write_pairs
 
 from unet.errors import UserError
-from unet.evaluation import UnetEvaluator, evaluate_dataset
+from unet.evaluation.evaluator import UnetEvaluator
+from unet.evaluation.loop import evaluate_dataset
 
 NAMES = ["background", "scratch", "stain"]
 

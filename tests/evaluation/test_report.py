@@ -10,9 +10,9 @@ import pytest
 from evaluation_helpers import RedChannelSegmenter, random_pairs, write_pairs
 from PIL import Image
 
-from unet.evaluation import evaluate_dataset
 from unet.evaluation.curves import HEIGHT, WIDTH, training_charts
 from unet.evaluation.findings import Findings
+from unet.evaluation.loop import evaluate_dataset
 from unet.evaluation.pictures import SIDE, WRONG_COLOR, draw_views
 from unet.io.images import ImageSpec
 from unet.metadata.info import DataInfo

@@ -8,7 +8,7 @@ import tifffile
 from data_helpers import COLORS, inspect, labels, paletted, picture, read_image, save, write_set
 from PIL import Image, ImageOps
 
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.errors import UserError
 from unet.io.images import ImageSpec, conform_image, list_images
 

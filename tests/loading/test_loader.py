@@ -8,9 +8,10 @@ import torch
 from detectron2.utils import comm
 from loading_helpers import EVERYTHING, IGNORE, loader_of, open_dataset, take, write_dataset
 
-from unet.augment import Recipe
+from unet.augment.recipe import Recipe
 from unet.errors import UserError
-from unet.loading import build_train_loader, preview_crops
+from unet.loading.loader import build_train_loader
+from unet.loading.preview import preview_crops
 
 FULL = Recipe(crop_size=(16, 24), **EVERYTHING)
 PLAIN = Recipe(crop_size=(16, 24), contrast=(0.5, 1.5))

@@ -9,8 +9,8 @@ from detectron2.modeling import build_model
 from detectron2.utils.events import EventStorage
 from loading_helpers import IGNORE
 
-from unet.data import prepare_data
-from unet.loading import UnetDatasetMapper
+from unet.data.opening import prepare_data
+from unet.loading.mapper import UnetDatasetMapper
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -7,7 +7,7 @@ from detectron2.data import transforms as T
 from detectron2.projects.point_rend import ColorAugSSDTransform
 from loading_helpers import IGNORE, info_for, loader_of, random_sample, take
 
-from unet.loading import build_train_loader
+from unet.loading.loader import build_train_loader
 from unet.loading.stock import apply_stock
 
 VARIED = [

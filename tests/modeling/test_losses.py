@@ -5,8 +5,8 @@ from sklearn import metrics
 from torch.nn import functional as F
 
 from unet.evaluation.metrics import overall_scores
-from unet.modeling import SegmentationLoss
 from unet.modeling.confusion import confusion_matrix
+from unet.modeling.losses import SegmentationLoss
 
 WEIGHTS = [0.5, 2.0, 1.0, 3.0]
 ALL = SegmentationLoss(1.0, 0.5, 2.0, 0.5, WEIGHTS)

@@ -12,7 +12,7 @@ from PIL import Image
 
 import unet_command
 from unet import UnetTrainer, load_config
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.planning import planner, rules
 from unet.planning.plan import Choice, Plan
 from unet.planning.statistics import DataStatistics, measure

@@ -9,7 +9,7 @@ from inference_helpers import save_trained
 from PIL import Image
 
 from unet import load_config
-from unet.data import prepare_data
+from unet.data.opening import prepare_data
 from unet.planning import memory, planner, timing
 from unet_command import main
 

@@ -9,7 +9,7 @@ import pytest
 from download_data import DATASETS, main
 from PIL import Image
 
-from unet.data import open_data
+from unet.data.opening import open_data
 
 
 def files_in(folder):

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from surface_data import SCRATCH, STAIN, main, make_surface
 
-from unet.data import open_data
+from unet.data.opening import open_data
 
 
 @pytest.mark.parametrize("size", [(1, 1), (17, 40), (300, 129)])

@@ -25,7 +25,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unet import load_config
-from unet.data import Data, open_data
+from unet.data.dataset import Data
+from unet.data.opening import open_data
 from unet.evaluation.metrics import overall_scores
 from unet.hardware import keep_freed_memory
 from unet.modeling.backbone import pad_to_multiple

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cv2
 
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.data.store.cache import Cache, wait_for_writes
 from unet.data.store.parallel import map_on_all_cores
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from unet import Predictor
-from unet.checkpoint import load_trained
+from unet.checkpoint.trained import load_trained
 from unet.hardware import keep_freed_memory
 from unet.inference import export_onnx
 from unet.modeling.segmentor import dense_logits

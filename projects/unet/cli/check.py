@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 from PIL.PngImagePlugin import PngInfo
 
-from ..data import Data, Dataset
 from ..data.check import check_data
+from ..data.dataset import Data, Dataset
 from ..data.problems import some
 from ..data.store.cache import Cache
 from ..data.store.split import Wanted

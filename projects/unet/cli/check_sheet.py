@@ -5,10 +5,10 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from ..data import Dataset
+from ..data.dataset import Dataset
 from ..errors import UserError
 from ..inference.outputs.drawing import overlay, palette
-from ..loading import preview_crops
+from ..loading.preview import preview_crops
 
 _COLUMNS, _CELL, _LINE, _GAP = 6, 256, 18, 6
 _PICTURES = 2 * _COLUMNS

@@ -23,7 +23,8 @@ from omegaconf import MISSING
 from torch import nn
 
 from ..errors import UserError
-from ..modeling import SegmentationLoss, UnetBackbone
+from ..modeling.backbone import UnetBackbone
+from ..modeling.losses import SegmentationLoss
 
 _UNREGISTERED_PARTS = (
     UnetBackbone,

@@ -13,6 +13,7 @@ from .catalog import enter_in_catalogs, find_opened
 from .check import check_data
 from .dataset import Data, Dataset
 from .problems import first_lines
+from .sources.registered import is_registered
 from .store.cache import Cache
 from .store.split import Wanted
 
@@ -106,6 +107,8 @@ def fill_config(cfg: CfgNode, data: Data) -> None:
 
 
 def opened_dataset(name: str) -> Dataset:
+    if is_registered(name) and not find_opened(name):
+        open_data([], [name])
     dataset = find_opened(name)
     if dataset is None:
         raise UserError(f"{name}: is not open; call prepare_data or open_data first.")

@@ -11,7 +11,7 @@ from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils.events import EventWriter
 from torch import nn
 
-from ..checkpoint import Checkpoint
+from ..checkpoint.files import Checkpoint
 from ..checkpoint.weights import load_all_weights
 from .distributed.ranks import on_main
 from .scoring import report_subject, score_with, write_reports

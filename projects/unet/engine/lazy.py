@@ -16,7 +16,7 @@ from torch import nn
 from ..config.files import find_config
 from ..config.lazy_model import build_entry, describe_model
 from ..config.values import default_config, flatten, merge_values
-from ..data import Dataset
+from ..data.dataset import Dataset
 from ..data.opening import train_dataset
 from ..errors import UserError
 from .trainer import UnetTrainer
@@ -110,7 +110,7 @@ def from_lazy_config(
         supplied |= {"seed": cfg.SEED, "max_iter": cfg.SOLVER.MAX_ITER}
         return build_entry(entry, key, supplied, _callable)
 
-    class LazyTrainer(base):
+    class LazyTrainer(UnetTrainer):
         @classmethod
         def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
             entries["optimizer"]["params"]["model"] = model
@@ -122,13 +122,17 @@ def from_lazy_config(
 
         @classmethod
         def build_train_loader(cls, cfg: CfgNode, *, dataset: Dataset | None = None) -> Any:
+            if cls.get_train_aug(cfg) is not None:
+                return super().build_train_loader(cfg, dataset=dataset)
             return build("dataloader.train", cfg, dataset=dataset or train_dataset(cfg))
 
         @classmethod
         def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
             return build("dataloader.evaluator", cfg, dataset_name=dataset_name)
 
-    return LazyTrainer, _settings(entries)
+    # What `base` overrides comes before the config's entries.
+    bases = (LazyTrainer,) if base is UnetTrainer else (base, LazyTrainer)
+    return type(base.__name__, bases, {}), _settings(entries)
 
 
 def _callable(target: Any) -> Callable[..., Any]:

@@ -13,12 +13,15 @@ from detectron2.evaluation import DatasetEvaluator, print_csv_format, verify_res
 from detectron2.utils import comm
 from torch import nn
 
-from ..checkpoint import Checkpoint, RunFolder, read_checkpoint
+from ..checkpoint.files import Checkpoint, read_checkpoint
+from ..checkpoint.folder import RunFolder
 from ..checkpoint.weights import load_all_weights
-from ..data import Data, Dataset, prepare_data
 from ..data.catalog import enter_in_catalogs
+from ..data.dataset import Data, Dataset
+from ..data.opening import prepare_data
 from ..errors import UserError
-from ..evaluation import UnetEvaluator, evaluate_dataset
+from ..evaluation.evaluator import UnetEvaluator
+from ..evaluation.loop import evaluate_dataset
 from ..inference.runtimes.pytorch.segmenter import Segmenter
 from ..io.sealed import marked_path
 from .distributed.ranks import on_main
@@ -91,7 +94,13 @@ def score_saved_model(trainer_class: Any, cfg: CfgNode) -> dict[str, Any]:
     start_log()
     try:
         cfg = prepare_config(cfg)
-        checkpoint = on_main(lambda: _find_model(cfg))
+        weights, folder = cfg.MODEL.WEIGHTS, RunFolder(cfg.OUTPUT_DIR)
+        checkpoint = on_main(lambda: read_checkpoint(weights) if weights else folder.newest())
+        if not checkpoint:
+            raise UserError(
+                f"There is no model to evaluate: {cfg.OUTPUT_DIR} has no checkpoint, and "
+                "MODEL.WEIGHTS is not set."
+            )
         path = checkpoint.path
         data = _open_test_data(cfg, checkpoint)
         _adopt_training_scale(cfg, checkpoint)
@@ -119,18 +128,6 @@ def _adopt_training_scale(cfg: CfgNode, checkpoint: Checkpoint) -> None:
         keys = "SCALE_FACTOR", "MIN_SIZE_TRAIN", "MAX_SIZE_TRAIN"
         cfg.INPUT.update({key: saved[key] for key in keys})
         cfg.INPUT.LETTERBOX = cfg.INPUT.LETTERBOX or saved["LETTERBOX"]
-
-
-def _find_model(cfg: CfgNode) -> Checkpoint:
-    """MODEL.WEIGHTS, or else the newest checkpoint in OUTPUT_DIR."""
-    if cfg.MODEL.WEIGHTS:
-        return read_checkpoint(cfg.MODEL.WEIGHTS)
-    if newest := RunFolder(cfg.OUTPUT_DIR).newest():
-        return newest
-    raise UserError(
-        f"There is no model to evaluate: {cfg.OUTPUT_DIR} has no checkpoint, and "
-        "MODEL.WEIGHTS is not set."
-    )
 
 
 def _open_test_data(cfg: CfgNode, checkpoint: Checkpoint) -> Data:

@@ -13,7 +13,7 @@ from fvcore.common.param_scheduler import ParamScheduler
 from torch import nn
 
 from ..errors import UserError
-from ..loading import TrainLoader
+from ..loading.loader import TrainLoader
 from ..modeling.segmentor import encoder_parameters
 from .muon import Muon
 from .step.losses import ComputeLosses, compute_losses

@@ -6,9 +6,9 @@ from typing import Any
 
 from detectron2.data import DatasetMapper, MapDataset
 
-from ..data import Dataset
+from ..data.dataset import Dataset
 from ..errors import UserError
-from ..loading import UnetDatasetMapper
+from ..loading.mapper import UnetDatasetMapper
 
 logger = logging.getLogger(__name__)
 

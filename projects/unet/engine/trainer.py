@@ -18,17 +18,17 @@ from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, TensorboardXWriter
 from torch import nn
 
-from ..checkpoint import Checkpoint, RunFolder
+from ..checkpoint.files import Checkpoint
+from ..checkpoint.folder import RunFolder
 from ..config.check import refuse_ignored_keys
-from ..data import Dataset, prepare_data
 from ..data.catalog import enter_in_catalogs
-from ..data.dataset import Data
-from ..data.opening import fill_config, test_dataset
+from ..data.dataset import Data, Dataset
+from ..data.opening import fill_config, prepare_data, test_dataset
 from ..devices import kernel_choices_restored
 from ..errors import UserError
-from ..evaluation import UnetEvaluator
+from ..evaluation.evaluator import UnetEvaluator
 from ..inference.runtimes.pytorch.segmenter import Segmenter
-from ..loading import TrainLoader, build_train_loader
+from ..loading.loader import TrainLoader, build_train_loader
 from ..modeling.segmentor import has_own_parts, overrides
 from . import hooks, scoring, solver
 from .distributed.ranks import on_main

@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from detectron2.data import DatasetCatalog
 from detectron2.evaluation import SemSegEvaluator
 from detectron2.utils import comm
 
-from ..data import Dataset, open_data
-from ..data.catalog import find_opened
+from ..data.dataset import Dataset
 from ..data.opening import opened_dataset
 from ..errors import UserError
 from ..inference.runtimes.pytorch.transfer import as_tensor, upload
@@ -34,7 +32,9 @@ class UnetEvaluator(SemSegEvaluator):
         self, dataset_name: str | Dataset, distributed: bool = True, output_dir: str | None = None
     ) -> None:
         # The stock constructor needs a mask file for each image, which polygon formats lack.
-        self._dataset = _opened(dataset_name) if isinstance(dataset_name, str) else dataset_name
+        self._dataset = (
+            opened_dataset(dataset_name) if isinstance(dataset_name, str) else dataset_name
+        )
         self._dataset_name = self._dataset.name
         self._distributed = distributed
         self._output_dir = output_dir
@@ -101,9 +101,3 @@ class UnetEvaluator(SemSegEvaluator):
             f"must be scores of shape ({self._num_classes}, H, W) or labels below "
             f"{self._num_classes}; it is {prediction.dtype} of shape {tuple(prediction.shape)}."
         )
-
-
-def _opened(name: str) -> Dataset:
-    if name in DatasetCatalog and find_opened(name) is None:
-        open_data([], [name])
-    return opened_dataset(name)

@@ -7,7 +7,7 @@ from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
 from detectron2.utils import comm
 from tqdm import tqdm
 
-from ..data import Dataset
+from ..data.dataset import Dataset
 from ..data.problems import some
 from ..errors import UserError
 from ..inference.runtimes.pytorch.segmenter import Segmenter

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Dataset
+from ..data.dataset import Dataset
 from ..errors import UserError
 from ..inference.outputs.drawing import palette
 from ..io.files import write_atomically

@@ -1,7 +1,7 @@
 """Tells this project's files from a user's, which are never overwritten.
 
 A YAML file ends in its own checksum, so that an edit shows. Its `kind` is part of that line,
- so one kind never replaces another.
+so one kind never replaces another.
 """
 
 import hashlib

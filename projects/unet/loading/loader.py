@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..augment.draws import Draws
 from ..augment.pipeline import BatchAugment, as_batch
-from ..data import Dataset
+from ..data.dataset import Dataset
 from ..errors import UserError
 from ..io.threads import map_ahead
 from .mapper import UnetDatasetMapper

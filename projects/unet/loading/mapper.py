@@ -12,12 +12,12 @@ from detectron2.config import CfgNode, configurable
 from detectron2.data import DatasetMapper
 from detectron2.data import transforms as T
 
-from ..augment import Recipe
 from ..augment.draws import Draws
 from ..augment.layout import resize
 from ..augment.pipeline import BatchAugment, as_batch
+from ..augment.recipe import Recipe
 from ..config.keys import test_size
-from ..data import Dataset
+from ..data.dataset import Dataset
 from ..data.opening import test_dataset, train_dataset
 from ..metadata.model_input import model_input, pixel_zoom
 from .resizing import resize_image

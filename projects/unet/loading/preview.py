@@ -3,8 +3,8 @@ import contextlib
 import numpy as np
 from torch import Tensor
 
-from ..augment import Recipe
-from ..data import Dataset
+from ..augment.recipe import Recipe
+from ..data.dataset import Dataset
 from .loader import TrainLoader
 from .mapper import UnetDatasetMapper
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from ..augment.draws import Draws
-from ..data import Dataset
+from ..data.dataset import Dataset
 
 
 class Sampler:

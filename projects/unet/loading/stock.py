@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from detectron2.data import transforms as T
 
-from ..augment import Recipe
 from ..augment.draws import Draws
-from ..data import Dataset
+from ..augment.recipe import Recipe
+from ..data.dataset import Dataset
 from ..metadata.info import DataInfo
 from ..metadata.model_input import mean_pixel
 from ..metadata.sizes import scale_sizes

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..augment import Recipe
 from ..augment.draws import Draws
 from ..augment.layout import plan_layout
 from ..augment.placement import place
+from ..augment.recipe import Recipe
 from ..metadata.info import DataInfo
 from ..metadata.model_input import mean_pixel
 from .resizing import shrink

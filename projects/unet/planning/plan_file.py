@@ -5,7 +5,7 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 
-from ..checkpoint import RunFolder
+from ..checkpoint.folder import RunFolder
 from ..config.files import load_config, merge_file
 from ..config.options import Options
 from ..data.dataset import Data

@@ -11,11 +11,11 @@ import numpy as np
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
-from ..augment import Recipe
 from ..augment.layout import resize
-from ..checkpoint import read_checkpoint
+from ..augment.recipe import Recipe
+from ..checkpoint.files import read_checkpoint
 from ..config.values import apply_overrides, flatten, merge_values, saved_config
-from ..data import Data
+from ..data.dataset import Data
 from ..engine.distributed.launch import Processes
 from ..errors import UserError
 from ..modeling.encoders.timm_encoder import TimmEncoder

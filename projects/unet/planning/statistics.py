@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data import Dataset
+from ..data.dataset import Dataset
 
 _IMAGES_A_CLASS = 12
 

@@ -11,14 +11,14 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from torch import nn
 
-from ..data import Data
+from ..data.dataset import Data
 from ..devices import kernel_choices_restored
 from ..engine.run.normalisation import normalise_by
 from ..engine.solver import build_optimizer, build_step
 from ..engine.step.path import iterations_worth_compiling
 from ..hardware import release_freed_memory
 from ..inference.runtimes.pytorch.segmenter import Segmenter
-from ..loading import build_train_loader
+from ..loading.loader import build_train_loader
 from ..metadata.info import DataInfo
 from ..modeling.segmentor import initialize_from_data
 

@@ -17,7 +17,7 @@ from data_helpers import (
     write_set,
 )
 
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.errors import UserError
 from unet.metadata.info import DataInfo
 

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 from data_helpers import COLORS, binary, expected, labels, masks_of, paletted, picture, save
 
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.data.sources.raw_labels import MaskFile
 from unet.errors import UserError
 from unet.metadata.labels import NO_DATA, VOID, LabelReading, label_values

@@ -20,7 +20,7 @@ from data_helpers import (
 from PIL import Image
 from pycocotools import mask as coco
 
-from unet.data import open_data
+from unet.data.opening import open_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 

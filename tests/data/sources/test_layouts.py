@@ -17,7 +17,7 @@ from data_helpers import (
 )
 from PIL import Image
 
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.data.sources.description import load_description
 from unet.errors import UserError
 

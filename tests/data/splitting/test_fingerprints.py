@@ -6,7 +6,7 @@ import pytest
 from data_helpers import inspect, labels, names_of, picture, save, write_set
 
 from unet.checkpoint.files import history_to_save
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.errors import UserError
 from unet.metadata.fingerprints import FINGERPRINT, History, centred_grid, pixel_digest
 

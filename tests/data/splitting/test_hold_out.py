@@ -15,7 +15,7 @@ from data_helpers import (
     write_set,
 )
 
-from unet.data import open_data
+from unet.data.opening import open_data
 from unet.data.splitting.copies import _near
 from unet.errors import UserError
 

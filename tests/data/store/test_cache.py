@@ -10,8 +10,8 @@ import psutil
 import pytest
 from data_helpers import expected, labels, masks_of, picture, save, write_set
 
-from unet.data import open_data
 from unet.data.check import check_data
+from unet.data.opening import open_data
 from unet.data.sources import raw_labels as masks
 from unet.data.store import parallel, scan
 from unet.data.store.cache import Cache, wait_for_writes

@@ -6,11 +6,12 @@ import tifffile
 from data_helpers import HEIGHT, WIDTH, inspect, labels, picture, read_image, save, write_set
 from PIL import Image
 
-from unet.augment import Recipe
-from unet.data import open_data
+from unet.augment.recipe import Recipe
+from unet.data.opening import open_data
 from unet.errors import UserError
 from unet.io.images import read_raster
-from unet.loading import TrainLoader, UnetDatasetMapper
+from unet.loading.loader import TrainLoader
+from unet.loading.mapper import UnetDatasetMapper
 from unet.metadata.model_input import model_input
 
 EDGE = 5

@@ -13,7 +13,8 @@ import pytest
 import torch
 from fault_run import differences, fault_run, saved_steps, start_training, wait_until
 
-from unet.engine import UnetTrainer, launch
+from unet.engine.distributed.launch import launch
+from unet.engine.trainer import UnetTrainer
 from unet.errors import UserError
 
 TRAIN_NET = str(Path(__file__).parents[3] / "train_net.py")

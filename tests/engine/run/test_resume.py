@@ -7,7 +7,7 @@ from detectron2.engine import HookBase
 from engine_helpers import At, contents, write_blocks
 from fault_run import differences
 
-from unet.engine import UnetTrainer
+from unet.engine.trainer import UnetTrainer
 from unet.errors import UserError
 
 EVERY_TWO = {"SOLVER__CHECKPOINT_PERIOD": 2}

@@ -7,7 +7,7 @@ from loading_helpers import IGNORE, augmented, random_sample
 from PIL import Image
 
 from unet import inference
-from unet.augment import Recipe
+from unet.augment.recipe import Recipe
 from unet.config.values import apply_overrides, default_config
 from unet.inference.runtimes.pytorch.framing import Framing
 

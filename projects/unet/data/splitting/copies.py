@@ -31,25 +31,23 @@ def similar_pairs(
         facts, places = joined("facts"), [(s, i) for s in scans for i in range(len(s.samples))]
         pairs, similarity = _near(joined("thumbnails"))
         first, second = facts[pairs[:, 0]], facts[pairs[:, 1]]
-        suspect = (similarity >= _RESAVED) & (first["mask_sum"] == second["mask_sum"])
-        if turns:
-            more, likeness = _near_when_turned(joined("centred"))
-            pairs = np.concatenate([pairs, more])
-            similarity = np.concatenate([similarity, likeness])
-            # Within one scan, being alike is enough to keep two images on one side.
-            scan_of = np.searchsorted(np.cumsum([len(s.samples) for s in scans]), more, "right")
-            across = scan_of[:, 0] != scan_of[:, 1]
-            suspect = np.concatenate([suspect, across & (likeness >= _RESAVED)])
-        suspects = pairs[suspect]
-        suspect[suspect] = map_on_all_cores(
+        resaved = (similarity >= _RESAVED) & (first["runs"] > 1)
+        resaved &= (first["lossy_image"] | second["lossy_image"]) > 0
+        for key in ("height", "width", "channels", "dtype", "mask_sum"):
+            resaved &= first[key] == second[key]
+        suspects = pairs[resaved]
+        resaved[resaved] = map_on_all_cores(
             lambda at: _is_resaved(*(places[i] for i in suspects[at])), len(suspects), "Comparing"
         )
-        sums = facts["image_sum"]
-        if not turns:
+        sums, found = facts["image_sum"], [(pairs, np.where(resaved, SAME, similarity))]
+        if turns:
+            found.append(_near_when_turned(joined("centred")))
+        else:
             sums = sums ^ np.array([zlib.crc32(t.data) for t in joined("thumbnails")], np.uint64)
         copies = links_among(sums)
-        similarity = np.concatenate([np.where(suspect, SAME, similarity), [SAME] * len(copies)])
-        return {"pairs": np.concatenate([pairs, copies]), "similarity": similarity}
+        found.append((copies, np.full(len(copies), SAME)))
+        pairs, similarity = map(np.concatenate, zip(*found, strict=True))
+        return {"pairs": pairs, "similarity": similarity}
 
     arrays, _ = cache.entry(cache_key(["similar", turns, *(scan.key for scan in scans)]), build)
     return arrays["pairs"], arrays["similarity"]
@@ -63,18 +61,9 @@ def links_among(keys: np.ndarray) -> np.ndarray:
 
 
 def _is_resaved(*places: tuple[Scan, int]) -> bool:
-    """Whether two images with as much of each label differ by no more than JPEG makes them."""
-    facts = [scan.facts[index] for scan, index in places]
-    if not any(fact["lossy_image"] for fact in facts) or facts[0]["runs"] < 2:
-        return False
-    if len({scan.arrays["pixels"][scan.rows_of(index)].tobytes() for scan, index in places}) > 1:
-        return False
+    """Whether two images of one shape differ by no more than JPEG makes them."""
     first, second = (scan.image(index) for scan, index in places)
-    return any(
-        (first.shape, first.dtype) == (turned.shape, turned.dtype)
-        and cv2.norm(first, turned, cv2.NORM_L1) <= _JPEG_ERROR * first.size
-        for turned in orientations(second)
-    )
+    return cv2.norm(first, second, cv2.NORM_L1) <= _JPEG_ERROR * first.size
 
 
 def _near_when_turned(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from ...checkpoint import Checkpoint, write_checkpoint
-from ...checkpoint.files import history_to_save
+from ...checkpoint.files import Checkpoint, history_to_save, write_checkpoint
 from ...checkpoint.weights import load_all_weights, load_matching_weights
 from ...errors import UserError
 from ...io.files import write_atomically

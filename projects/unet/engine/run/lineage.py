@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 from detectron2.config import CfgNode
 
-from ...checkpoint import Checkpoint, RunFolder, read_checkpoint
+from ...checkpoint.files import Checkpoint, read_checkpoint
+from ...checkpoint.folder import RunFolder
 from ...data.check import check_data
 from ...data.dataset import Data
 from ...data.opening import prepare_data

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from detectron2.utils import comm
 
-from ...data import Data
+from ...data.dataset import Data
 from ...errors import printable
 from ...io.files import write_atomically
 

@@ -6,8 +6,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import nn
 
-from ...checkpoint import Checkpoint
-from ...modeling import UnetBackbone
+from ...checkpoint.files import Checkpoint
+from ...modeling.backbone import UnetBackbone
 
 
 def normalise_by(

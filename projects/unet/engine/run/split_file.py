@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
-from ...checkpoint import RunFolder
-from ...data import Data
+from ...checkpoint.folder import RunFolder
+from ...data.dataset import Data
 from ...io.sealed import replaceable_path, write_sealed
 
 _KIND = "split"

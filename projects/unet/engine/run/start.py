@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from detectron2.config import CfgNode
 
-from ...checkpoint import Checkpoint, RunFolder, read_checkpoint
-from ...checkpoint.files import local_path
+from ...checkpoint.files import Checkpoint, local_path, read_checkpoint
+from ...checkpoint.folder import RunFolder
 from ...config.values import flatten, same_value
 from ...errors import UserError
 

@@ -6,9 +6,9 @@ from detectron2.modeling import SemanticSegmentor
 from detectron2.structures import ImageList
 from torch import Tensor, nn
 
-from ...modeling import UnetSemSegHead
 from ...modeling.backbone import pad_to_multiple
 from ...modeling.confusion import confusion_matrix
+from ...modeling.head import UnetSemSegHead
 from ...modeling.segmentor import is_segmentor, normalize, overrides
 
 # The running training mIoU looks at every fourth row and column.

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ....checkpoint import load_trained
+from ....checkpoint.trained import load_trained
 from ....errors import UserError, first_line
 from ....io.files import write_atomically
 from ....io.raster import Raster
