@@ -12,7 +12,7 @@ DICE = Choice(_HEAD + "DICE_WEIGHT", 1.0, "Beside cross-entropy; it weighs all c
 _AMPLE_WORK = 5e9  # From here on a deeper network, at a finer stride, has time to converge.
 _KEPT_THICKNESS = 8
 _WANTED_STEPS = 2500
-_SCALE_FACTORS = (1 / 4, 1 / 3, 1 / 2, 2 / 3)
+_SCALE_FACTORS = (1 / 4, 1 / 3, 2 / 5, 1 / 2, 3 / 5, 2 / 3, 7 / 10, 3 / 4)  # Simple, so tiles align
 _SMALL_CROP, _SMALLEST_CROP = 128, 64
 
 
