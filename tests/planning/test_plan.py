@@ -45,12 +45,14 @@ def test_thickness_is_that_of_the_drawn_lines(tmp_path):
         (64, 2048, 0.25),
         (31, 2048, 0.3333),
         (24, 2048, 0.3333),
-        (23, 2048, 0.5),
+        (23, 2048, 0.4),
         (15, 2048, 0.6),
         (11.6, 2048, 0.7),
-        (11, 2048, 1),
+        (11, 2048, 0.75),
+        (10, 2048, 1),
         (64, 512, 0.5),
-        (64, 383, 1),
+        (64, 383, 0.7),
+        (64, 340, 1),
     ],
 )
 def test_shrinking_leaves_8_pixels_of_the_thinnest_class_and_two_crops(thickness, side, factor):

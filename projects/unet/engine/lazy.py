@@ -17,7 +17,7 @@ from ..config.files import find_config
 from ..config.lazy_model import build_entry, describe_model
 from ..config.values import default_config, flatten, merge_values
 from ..data.dataset import Dataset
-from ..data.opening import train_dataset
+from ..data.opening import test_dataset, train_dataset
 from ..errors import UserError
 from .trainer import UnetTrainer
 
@@ -127,8 +127,11 @@ def from_lazy_config(
             return build("dataloader.train", cfg, dataset=dataset or train_dataset(cfg))
 
         @classmethod
-        def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
-            return build("dataloader.evaluator", cfg, dataset_name=dataset_name)
+        def build_evaluator(
+            cls, cfg: CfgNode, dataset_name: str, *, dataset: Dataset | None = None
+        ) -> DatasetEvaluator:
+            dataset = dataset or test_dataset(cfg, dataset_name)
+            return build("dataloader.evaluator", cfg, dataset_name=dataset_name, dataset=dataset)
 
     # What `base` overrides comes before the config's entries.
     bases = (LazyTrainer,) if base is UnetTrainer else (base, LazyTrainer)
