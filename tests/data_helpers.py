@@ -85,3 +85,24 @@ def inspect(root, **options):
 def read_image(path):
     """H,W,C pixels as a viewer shows them."""
     return read_raster(path).as_image().pixels
+
+
+SPLITS = {"train": range(3), "val": range(3, 5)}
+
+
+def lay_out(root, image, mask, make=labels):
+    for split, seeds in SPLITS.items():
+        for seed in seeds:
+            save(root / image.format(split=split, n=seed), picture(seed))
+            save(root / mask.format(split=split, n=seed), make(seed))
+
+
+def assert_splits(name):
+    data, errors, warnings = inspect(name)
+    assert (errors, warnings) == ("", "")
+    np.testing.assert_array_equal(masks_of(data.train), expected(SPLITS["train"]))
+    np.testing.assert_array_equal(masks_of(data.test[0]), expected(SPLITS["val"]))
+    assert (
+        np.corrcoef(data.train.load(1)[0].mean(2).ravel(), picture(1).mean(2).ravel())[0, 1] > 0.7
+    )
+    return data.info
