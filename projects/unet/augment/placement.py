@@ -15,7 +15,7 @@ from .layout import SAMPLING_MARGIN, Layout, resize
 from .recipe import Recipe
 
 # An anchor falls anywhere in its crop but this share at each edge.
-_ANCHOR_INSET = 0.1
+ANCHOR_INSET = 0.1
 
 
 class Placement(NamedTuple):
@@ -33,7 +33,7 @@ def place(
     zooms: np.ndarray | float = 1.0,
 ) -> Placement:
     """Place a crop on each of N,2 image sizes, over its N,2 anchor pixel unless that is NaN."""
-    transposed, flips = _orientation(recipe, draws)
+    transposed, flips = draw_orientation(recipe, draws)
 
     def swap(pairs: np.ndarray) -> np.ndarray:
         swapped = pairs.copy()
@@ -61,7 +61,7 @@ def place(
     return Placement(source.astype(np.int64), target.astype(np.int64), warp)
 
 
-def _orientation(recipe: Recipe, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+def draw_orientation(recipe: Recipe, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
     """Whether each sample is transposed (N), and then flipped along each axis (N,2)."""
     uniform = draws.uniform("orientation", 3)
     allowed = [recipe.flip in ("vertical", "both"), recipe.flip in ("horizontal", "both")]
@@ -121,7 +121,7 @@ def _corners(
         corners = -((frame - scaled) // 2)
     else:
         corners = whole_between(low, high, for_corner)
-    on_points = np.floor(points - frame * between(_ANCHOR_INSET, 1 - _ANCHOR_INSET, for_corner))
+    on_points = np.floor(points - frame * between(ANCHOR_INSET, 1 - ANCHOR_INSET, for_corner))
     corners = np.where(np.isnan(points), corners, on_points.clip(low, high))
     if recipe.translate or recipe.rotate:
         corners += recipe.translate * frame * between(-1, 1, for_shift)

@@ -1,7 +1,7 @@
 """Which augmentations to apply, and how strongly."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 from detectron2.config import CfgNode
@@ -84,6 +84,19 @@ class Recipe:
     @property
     def mixes(self) -> bool:
         return self.cutmix > 0 or self.mixup > 0
+
+    def without_colour(self) -> "Recipe":
+        off = dict.fromkeys(("hue", "saturation", "value", "noise", "blur"), 0.0)
+        return replace(self, brightness=None, contrast=None, gamma=1.0, **off)  # type: ignore[arg-type]
+
+    def obstacle_to_views(self, multiple: int) -> str:
+        """Why its samples are not crops along a grid of `multiple` pixels; "" if they are."""
+        if self.mixes or self.cutout:
+            return "INPUT.AUG.CUTMIX, MIXUP or CUTOUT is on"
+        crop = self.crop_size if self.crop_type == "absolute" else None
+        if not crop or any(side % multiple for side in crop):
+            return f"INPUT.CROP is no absolute size in multiples of {multiple}"
+        return ""
 
     def __post_init__(self) -> None:
         self._check_resize()

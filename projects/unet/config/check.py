@@ -19,6 +19,7 @@ _AT_LEAST = {
     "WEIGHT_DECAY": 0,
     "EMA_DECAY": 0,
     "ENCODER_LR_FACTOR": 0,
+    "TRANSFORMER_LR_FACTOR": 0,
 }
 
 _UNETS = ("build_unet_backbone", "build_unet_fpn_backbone")
@@ -28,6 +29,7 @@ _UNET_HEAD, _FPN_HEAD = "UnetSemSegHead", "SemSegFPNHead"
 _COSINE, _POLY = "WarmupCosineLR", "WarmupPolyLR"
 _STEPS, _FIXED_STEPS = "WarmupMultiStepLR", "WarmupStepWithFixedGammaLR"
 _HEAD, _SCHEDULER = "MODEL.SEM_SEG_HEAD.", "SOLVER.LR_SCHEDULER_NAME"
+_TRANSFORMERS_KEYS = "MODEL.BACKBONE.TRANSFORMER_ SOLVER.TRANSFORMER_ DATALOADER.CACHED_"
 _STOCK_HEADS_KEYS = [_HEAD + key for key in ("LOSS_TYPE", "NORM", "CONVS_DIM", "COMMON_STRIDE")]
 
 # The key that chooses a part -> the parts that ignore some keys, those keys (a group, then how
@@ -40,7 +42,7 @@ _IGNORED: dict[str, list[tuple[tuple[Any, ...], str, str, str]]] = {
     "MODEL.BACKBONE.NAME": [
         (_UNETS, "MODEL.", "RESNETS.", "use MODEL.BACKBONE.ENCODER and NORM"),
         (_UNETS[:1], "MODEL.", "FPN.", "use build_unet_fpn_backbone"),
-        (_RESNETS, "MODEL.BACKBONE.", "ENCODER ACTIVATION NORM RESIDUAL UPSAMPLE",
+        (_RESNETS, "MODEL.BACKBONE.", "ENCODER TRANSFORMER ACTIVATION NORM RESIDUAL UPSAMPLE",
          "use MODEL.RESNETS, or build_unet_backbone"),
     ],
     _HEAD + "NAME": [
@@ -62,7 +64,11 @@ _IGNORED: dict[str, list[tuple[tuple[Any, ...], str, str, str]]] = {
         ((_COSINE, _STEPS, _FIXED_STEPS), "SOLVER.", "POLY_LR_", f"use {_POLY}"),
         ((_POLY, _STEPS, _FIXED_STEPS), "SOLVER.", "BASE_LR_END", f"use {_COSINE}"),
     ],
-    "SOLVER.OPTIMIZER": [(("AdamW",), "SOLVER.", "MOMENTUM NESTEROV", "use SGD")],
+    "MODEL.BACKBONE.TRANSFORMER": [(("",), "", _TRANSFORMERS_KEYS, "name a timm ViT there")],
+    "SOLVER.OPTIMIZER": [
+        (("AdamW",), "SOLVER.", "MOMENTUM", "use SGD or Muon"),
+        (("AdamW", "Muon"), "SOLVER.", "NESTEROV", "use SGD"),
+    ],
     "SOLVER.EAGER": [((True,), "SOLVER.", "AMP.", "eager runs are in fp32")],
     "SOLVER.DETERMINISTIC": [((True,), "", "CUDNN_BENCHMARK", "timed kernels vary between runs")],
 }  # fmt: skip
@@ -122,7 +128,7 @@ def _ignored_keys(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
             chosen = str(part).lower() in [str(known).lower() for known in parts]
             if chosen and not (refined and names == "POINT_HEAD."):
                 beginnings = tuple(group + name for name in names.split())
-                reason = f"{choice} {part}: {advice}"
+                reason = f"{choice} {part or repr(part)}: {advice}"
                 yield from ((key, reason) for key in values if key.startswith(beginnings))
 
 

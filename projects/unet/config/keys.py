@@ -23,6 +23,7 @@ def add_unet_config(cfg: CfgNode) -> None:
     _add_test(cfg.TEST)
     cfg.DATALOADER.CACHE_DIR = ""  # Decoded images; "" is $XDG_CACHE_HOME/detectron2-unet
     cfg.DATALOADER.CACHE_GB = 50.0  # Disk budget of that folder; the rest is decoded when needed
+    cfg.DATALOADER.CACHED_MEGAPIXELS = 0.0  # Run a frozen transformer once, on this much; 0: always
 
 
 def _add_keys_of_git_main(cfg: CfgNode) -> None:
@@ -54,7 +55,9 @@ def _add_model(model: CfgNode) -> None:
     backbone.RESIDUAL = False  # Add a shortcut around each block
     backbone.UPSAMPLE = "transposed"  # transposed or bilinear
     backbone.ENCODER = ""  # A timm model to use as the encoder, such as resnet18.a1_in1k
-    backbone.PRETRAINED = True  # Start a new run's ENCODER from its published weights
+    backbone.TRANSFORMER = ""  # A timm ViT to use as the coarsest level
+    backbone.TRANSFORMER_BLOCKS = 0  # Keep only its first so many blocks; 0: all
+    backbone.PRETRAINED = True  # Start a new run's ENCODER and TRANSFORMER from published weights
 
     head = model.SEM_SEG_HEAD
     head.NAME = "UnetSemSegHead"  # Or a stock head
@@ -104,6 +107,7 @@ def _add_solver(solver: CfgNode) -> None:
     solver.OPTIMIZER = "SGD"  # SGD, AdamW or Muon
     solver.BASE_LR = 0.01  # Suits SGD; AdamW and Muon want about 0.002
     solver.ENCODER_LR_FACTOR = 0.3  # Rate of a pretrained encoder, against BASE_LR
+    solver.TRANSFORMER_LR_FACTOR = 0.0  # Rate of the transformer, against BASE_LR; 0 freezes it
     solver.LR_SCHEDULER_NAME = "WarmupCosineLR"  # Or WarmupPolyLR, WarmupMultiStepLR
     solver.WARMUP_ITERS = -1  # -1: 5% of the run, at most 1,000 steps
     solver.STEPS = ()  # Of WarmupMultiStepLR; empty: at 70% and 90% of the run

@@ -11,7 +11,7 @@ from ..metadata.fingerprints import History
 from ..metadata.info import DataInfo
 from ..metadata.model_input import pixel_zoom
 from .sources.raw_labels import MaskFile
-from .store.cache import Cache
+from .store.cache import Cache, cache_key
 from .store.split import Subsets, fingerprints_of
 
 
@@ -45,6 +45,12 @@ class Dataset:
     def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The H,W,C image and its H,W mask of class ids. Do not write to them."""
         return self._stores[self._store_of[index]].load(self._index_in[index])
+
+    @property
+    def key(self) -> str:
+        """Of all that `load` gives, for caching what is made from it."""
+        stores = [store.key for store in self._stores]
+        return cache_key([stores, self._store_of, self._index_in, self.info.image, self.info.mean])
 
     @functools.cached_property
     def zooms(self) -> np.ndarray:

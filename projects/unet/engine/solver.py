@@ -14,7 +14,7 @@ from torch import nn
 
 from ..errors import UserError
 from ..loading.loader import TrainLoader
-from ..modeling.segmentor import encoder_parameters
+from ..modeling.segmentor import encoder_parameters, find_transformer
 from .muon import Muon
 from .step.losses import ComputeLosses, compute_losses
 from .step.step import TrainStep
@@ -60,6 +60,7 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         encoder_lr_factor=solver.ENCODER_LR_FACTOR if cfg.MODEL.BACKBONE.PRETRAINED else 1.0,
+        transformer_lr_factor=solver.TRANSFORMER_LR_FACTOR,
     )
     common = {"lr": solver.BASE_LR, "weight_decay": solver.WEIGHT_DECAY, "fused": True}
     if solver.OPTIMIZER.lower() == "sgd":
@@ -79,15 +80,18 @@ def parameter_groups(
     weight_decay_bias: float | None = None,
     bias_lr_factor: float = 1.0,
     encoder_lr_factor: float = 1.0,
+    transformer_lr_factor: float = 1.0,
 ) -> list[dict[str, Any]]:
     """Detectron2's rules, in one group for each rate and decay. None is the optimizer's decay."""
-    in_encoder = set(encoder_parameters(model))
+    factors = dict.fromkeys(encoder_parameters(model), encoder_lr_factor)
+    if transformer := find_transformer(model):
+        factors |= dict.fromkeys(transformer.parameters(), transformer_lr_factor)
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
             continue
         owner, _, role = name.rpartition(".")
-        lr = base_lr * (encoder_lr_factor if parameter in in_encoder else 1)
+        lr = base_lr * factors.get(parameter, 1)
         decay = weight_decay_norm if isinstance(model.get_submodule(owner), _NORMS) else None
         if role == "bias":
             lr *= bias_lr_factor

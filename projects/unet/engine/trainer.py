@@ -31,6 +31,7 @@ from ..inference.runtimes.pytorch.segmenter import Segmenter
 from ..loading.loader import TrainLoader, build_train_loader
 from ..modeling.segmentor import has_own_parts, overrides
 from . import hooks, scoring, solver
+from .cached_views import with_cached_views
 from .distributed.ranks import on_main
 from .distributed.signals import StopRequest, handling_stops
 from .handover import hand_over
@@ -211,21 +212,23 @@ class UnetTrainer(DefaultTrainer):
         with contextlib.ExitStack() as stack:
             stack.callback(self._release)
             stack.enter_context(kernel_choices_restored())
+            # Before stops are handled: this may take minutes, and leaves nothing to save.
+            loader = with_cached_views(self.cfg, self.model, self.data_loader, self.compute_losses)
             self.storage = stack.enter_context(EventStorage(self.start_iter))
             stack.callback(self.after_train)
             stack.enter_context(handling_stops(self._stop_request))
-            batches = self.data_loader
+            batches = loader
             if isinstance(batches, TrainLoader):
                 batches = stack.enter_context(contextlib.closing(batches.batches(self.start_iter)))
             self._batches = iter(batches)
-            self._run_steps()
+            self._run_steps(loader)
         if comm.is_main_process():
             verify_results(self.cfg, self.results)
         return self.results
 
-    def _run_steps(self) -> None:
+    def _run_steps(self, loader: Any) -> None:
         self.step = solver.build_step(
-            self.cfg, self.model, self.optimizer, self.data_loader, self.compute_losses
+            self.cfg, self.model, self.optimizer, loader, self.compute_losses
         )
         self.checkpointer.restore_step_and_hooks()
         self.read_clock()

@@ -41,6 +41,8 @@ class TrainLoader:
         pin_memory: by default, where there is a GPU.
     """
 
+    _augment_type = BatchAugment
+
     def __init__(
         self,
         mapper: UnetDatasetMapper,
@@ -50,21 +52,20 @@ class TrainLoader:
         num_workers: int = 4,
         pin_memory: bool | None = None,
     ) -> None:
-        self.dataset, self.total_batch_size = mapper.dataset, total_batch_size
-        self._zooms = mapper.zooms
+        self.mapper, self.dataset, self.total_batch_size = mapper, mapper.dataset, total_batch_size
         self.seed = seed if seed >= 0 else int(comm.shared_random_seed())
-        self._pin_memory = torch.cuda.is_available() if pin_memory is None else pin_memory
+        self.pin_memory = torch.cuda.is_available() if pin_memory is None else pin_memory
         own = _own_slots(total_batch_size)
         self._cutter = cutter = mapper.build_cutter()
         recipe = cutter.recipe
         # Mixing needs whole pairs of slots, even where one of a pair is another rank's.
         self._slots = range(own.start // 2 * 2, own.stop + own.stop % 2) if recipe.mixes else own
-        self._threads = min(max(num_workers, 1), len(self._slots))
+        self.threads = min(max(num_workers, 1), len(self._slots))
         self._check_size()
         rare_share = 0.0 if recipe.crop_size is None else recipe.rare_class_share
         self._sampler = Sampler(self.dataset, total_batch_size, rare_share)
         keep = slice(own.start - self._slots.start, own.stop - self._slots.start)
-        self.augment = BatchAugment(recipe, cutter.layout, self.dataset.info, keep)
+        self.augment = self._augment_type(recipe, cutter.layout, self.dataset.info, keep)
 
     def __iter__(self) -> Iterator[Batch]:
         return self.batches(0)
@@ -73,7 +74,7 @@ class TrainLoader:
         """The batches from that iteration on. Each is overwritten once two more are taken."""
         ring = [self._new_buffers() for _ in range(_PREFETCHED + _HELD)]
         jobs = enumerate(itertools.cycle(ring), start_iter)
-        with ThreadPoolExecutor(self._threads, "unet-cut") as workers:
+        with ThreadPoolExecutor(self.threads, "unet-cut") as workers:
             filled = map_ahead(lambda job: self._fill(*job, workers), jobs, lambda: _PREFETCHED, 1)
             with closing(filled):
                 yield from (batch.result() for batch in filled)
@@ -82,35 +83,43 @@ class TrainLoader:
         """Each of this rank's rows as (image index, job), and the rows' settings."""
         draws = Draws(self.seed, iteration, self._slots.stop)
         indices, anchors = self._sampler(draws)
-        sizes, zooms = self.dataset.sizes[indices], self._zooms[indices]
+        sizes, zooms = self.dataset.sizes[indices], self.mapper.zooms[indices]
         jobs, warp = self._cutter.plan(draws, sizes, anchors, zooms)
         settings = {"warp": warp, **self.augment.draw(draws)}
         first = self._slots.start
         rows = list(zip(indices[first:].tolist(), jobs[first:], strict=True))
         return rows, {key: values[first:] for key, values in settings.items()}
 
+    def _empty_batch(self) -> Batch:
+        return as_batch(*self._cutter.empty_windows(len(self._slots)), self._plan(0)[1])
+
     def _new_buffers(self) -> Batch:
-        batch = as_batch(*self._cutter.empty_windows(len(self._slots)), self._plan(0)[1])
-        return {key: x.pin_memory() for key, x in batch.items()} if self._pin_memory else batch
+        batch = self._empty_batch()
+        return {key: x.pin_memory() for key, x in batch.items()} if self.pin_memory else batch
 
     def _fill(self, iteration: int, batch: Batch, workers: ThreadPoolExecutor) -> Batch:
         # NumPy only: PyTorch would start a team of OpenMP threads for each of ours.
         rows, settings = self._plan(iteration)
         for key, values in settings.items():
             batch[key].numpy()[:] = values
-        pixels = batch["image"].numpy().view(self._cutter.dtype)
-        labels = batch["mask"].numpy().view(self.dataset.info.mask_dtype)
         waiting = iter(list(enumerate(rows)))  # Shared: a free thread takes the next row.
 
         def cut_rows() -> None:
             for row, (index, job) in waiting:
-                self._cutter.cut(job, *self.dataset.load(index), pixels[row], labels[row])
+                self._cut(job, index, batch, row)
 
-        helpers = [workers.submit(cut_rows) for _ in range(self._threads - 1)]
+        helpers = [workers.submit(cut_rows) for _ in range(self.threads - 1)]
         cut_rows()
         for helper in helpers:
             helper.result()
         return dict(batch)
+
+    def _cut(self, job: Any, index: int, batch: Batch, row: int) -> None:
+        self._cutter.cut(job, *self.dataset.load(index), *self._windows(batch, row))
+
+    def _windows(self, batch: Batch, row: int) -> tuple[np.ndarray, np.ndarray]:
+        pixels, labels = batch["image"].numpy()[row], batch["mask"].numpy()[row]
+        return pixels.view(self._cutter.dtype), labels.view(self.dataset.info.mask_dtype)
 
     def _check_size(self) -> None:
         height, width = self._cutter.layout.window

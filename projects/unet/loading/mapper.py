@@ -14,7 +14,6 @@ from detectron2.data import transforms as T
 
 from ..augment.draws import Draws
 from ..augment.layout import resize
-from ..augment.pipeline import BatchAugment, as_batch
 from ..augment.recipe import Recipe
 from ..config.keys import test_size
 from ..data.dataset import Dataset
@@ -22,7 +21,7 @@ from ..data.opening import test_dataset, train_dataset
 from ..metadata.model_input import model_input, pixel_zoom
 from .resizing import resize_image
 from .stock import StockCutter, apply_stock
-from .windows import Cutter
+from .windows import Cutter, augment_one
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +83,8 @@ class UnetDatasetMapper(DatasetMapper):
         (image, mask), info, zoom = self.dataset.load(index), self.dataset.info, self.zooms[index]
         seed = np.random.randint(2**31)  # A stock loader seeds this generator in each worker.
         if self.augmentations is None:
-            pixels, labels = self._apply_recipe(image, mask, seed, zoom)
+            recipe, draws = self._unmixed_recipe, Draws(seed, 0, 1)
+            pixels, labels = augment_one(recipe, info, image, mask, draws, zoom)
         else:
             image, mask = apply_stock(self.augmentations, image, mask, info, seed, zoom)
             pixels, labels = _to_tensor(image), torch.from_numpy(mask.astype(np.int64))
@@ -107,18 +107,6 @@ class UnetDatasetMapper(DatasetMapper):
             no_labels = np.zeros((height, width), info.mask_dtype)
             image, _ = apply_stock(self.augmentations, image, no_labels, info, 0, zoom)
         return {**record, "image": _to_tensor(image), "height": height, "width": width}
-
-    def _apply_recipe(
-        self, image: np.ndarray, mask: np.ndarray, seed: int, zoom: float
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        sizes, draws = np.array([mask.shape]), Draws(seed, 0, 1)
-        cutter = Cutter(self._unmixed_recipe, sizes, self.dataset.info, zoom)
-        augment = BatchAugment(cutter.recipe, cutter.layout, cutter.info)
-        jobs, warp = cutter.plan(draws, sizes, np.full((1, 2), np.nan), zoom)
-        pixels, labels = cutter.empty_windows(1)
-        cutter.cut(jobs[0], image, mask, pixels[0], labels[0])
-        images, targets = augment(as_batch(pixels, labels, {"warp": warp, **augment.draw(draws)}))
-        return images[0], targets[0]
 
     @functools.cached_property
     def _unmixed_recipe(self) -> Recipe:

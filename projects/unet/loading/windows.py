@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ..augment.draws import Draws
 from ..augment.layout import plan_layout
+from ..augment.pipeline import BatchAugment, as_batch
 from ..augment.placement import place
 from ..augment.recipe import Recipe
 from ..metadata.info import DataInfo
@@ -56,3 +58,23 @@ class Cutter:
             part = np.s_[source[0] : source[2], source[1] : source[3]]
             into = np.s_[top:bottom, left:right]
             pixels[into], labels[into] = shrink(image[part], mask[part], height, width)
+
+
+def augment_one(
+    recipe: Recipe,
+    info: DataInfo,
+    image: np.ndarray,
+    mask: np.ndarray,
+    draws: Draws,
+    zoom: float,
+    anchor: np.ndarray | float = np.nan,
+) -> tuple[Tensor, Tensor]:
+    """An H,W,C image and its mask to one sample, on the host: float C,h,w and int64 h,w."""
+    sizes = np.array([mask.shape])
+    cutter = Cutter(recipe, sizes, info, zoom)
+    augment = BatchAugment(recipe, cutter.layout, info)
+    jobs, warp = cutter.plan(draws, sizes, np.full((1, 2), anchor), zoom)
+    pixels, labels = cutter.empty_windows(1)
+    cutter.cut(jobs[0], image, mask, pixels[0], labels[0])
+    images, targets = augment(as_batch(pixels, labels, {"warp": warp, **augment.draw(draws)}))
+    return images[0], targets[0]

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import UserError
-from .blocks import Block, Standardize, build_upsampler
+from .blocks import Block, ConvUnit, Standardize, build_activation, build_norm, build_upsampler
 from .encoders.timm_encoder import TimmEncoder
+from .encoders.transformer import Transformer
 from .head import UnetSemSegHead, forward_scale
 
 
@@ -20,6 +21,8 @@ class UnetBackbone(Backbone):
     Args:
         channels: the width of each encoder level. With a timm `encoder`, it still sets the depth,
             and the widths of the fine levels that the encoder lacks.
+        transformer: a timm ViT that reads the image and gives the coarsest level, at the last of
+            `channels`. It keeps `transformer_blocks` (0: all), and learns if `tunes_transformer`.
         finest_level: where the decoder stops.
         any_size: take images of any size, with no padding by the caller. Heads that merge several
             features need False, so that each feature is exactly twice the size of the next.
@@ -37,6 +40,9 @@ class UnetBackbone(Backbone):
         residual: bool = False,
         upsample: str = "transposed",
         encoder: str = "",
+        transformer: str = "",
+        transformer_blocks: int = 0,
+        tunes_transformer: bool = False,
         pretrained: bool = True,
         freeze_at: int = 0,
         finest_level: int = 0,
@@ -49,16 +55,19 @@ class UnetBackbone(Backbone):
             raise UserError(f"MODEL.BACKBONE.UNET_CHANNELS needs widths above 1, not {channels}.")
         if not 0 <= freeze_at <= depth:
             raise UserError(f"MODEL.BACKBONE.FREEZE_AT is {freeze_at}; there are {depth} levels.")
+        if transformer and depth < 2:
+            raise UserError("MODEL.BACKBONE.TRANSFORMER needs two or more UNET_CHANNELS.")
         self.scale_factor = scale_factor
         self.stride = 2 ** (depth - 1)
         self.finest_level, self.freeze_at, self.any_size = finest_level, freeze_at, any_size
         style: dict[str, Any] = {"norm": norm, "activation": activation, "residual": residual}
 
         self.standardize = Standardize(in_channels)
-        self.encoder = TimmEncoder(encoder, in_channels, depth, pretrained) if encoder else None
+        levels = depth - bool(transformer)  # Those that convolutions encode
+        self.encoder = TimmEncoder(encoder, in_channels, levels, pretrained) if encoder else None
         if self.encoder and norm == "SyncBN":
             self.encoder.synchronize_batch_norm()
-        own = list(channels[: self.encoder.first_level] if self.encoder else channels)
+        own = list(channels[: self.encoder.first_level if self.encoder else levels])
         skips = own + (self.encoder.widths if self.encoder else [])
         if self.encoder and finest_level >= len(own):
             own = []  # No decoder level would read them.
@@ -67,6 +76,15 @@ class UnetBackbone(Backbone):
             Block([before], width, **style)
             for before, width in zip([in_channels, *own], own, strict=False)
         )
+
+        self.multiple = math.lcm(self.stride, self.encoder.multiple if self.encoder else 1)
+        self.transformer: Transformer | None = None
+        if transformer:
+            self.transformer = Transformer(
+                transformer, in_channels, self.stride, transformer_blocks, pretrained
+            ).requires_grad_(tunes_transformer)
+            self.neck = _neck(self.transformer.width, channels[-1], norm, activation)
+            skips.append(channels[-1])
 
         self.up, self.merge = nn.ModuleList(), nn.ModuleList()
         width = skips[-1]
@@ -91,8 +109,9 @@ class UnetBackbone(Backbone):
         wanted = list(head.IN_FEATURES)
         if head.NAME == "PointRendSemSegHead":
             wanted += cfg.MODEL.POINT_HEAD.IN_FEATURES
-        if keys.ENCODER and keys.PRETRAINED and cfg.INPUT.FORMAT == "BGR":
-            raise UserError("A pretrained MODEL.BACKBONE.ENCODER needs INPUT.FORMAT RGB.")
+        for key in ("ENCODER", "TRANSFORMER"):
+            if keys[key] and keys.PRETRAINED and cfg.INPUT.FORMAT == "BGR":
+                raise UserError(f"A pretrained MODEL.BACKBONE.{key} needs INPUT.FORMAT RGB.")
         return {
             "channels": keys.UNET_CHANNELS,
             "in_channels": input_shape.channels,
@@ -101,6 +120,9 @@ class UnetBackbone(Backbone):
             "residual": keys.RESIDUAL,
             "upsample": keys.UPSAMPLE,
             "encoder": keys.ENCODER,
+            "transformer": keys.TRANSFORMER,
+            "transformer_blocks": keys.TRANSFORMER_BLOCKS,
+            "tunes_transformer": cfg.SOLVER.TRANSFORMER_LR_FACTOR > 0,
             "pretrained": keys.PRETRAINED,
             "freeze_at": keys.FREEZE_AT,
             "finest_level": _finest_level(wanted, len(keys.UNET_CHANNELS)),
@@ -123,21 +145,25 @@ class UnetBackbone(Backbone):
                 module.eval()  # Frozen levels keep their BatchNorm statistics too.
         return self
 
-    def forward(self, x: Tensor) -> dict[str, Tensor]:
-        """Images N,C,H,W to features N,width,ceil(H / stride),ceil(W / stride)."""
+    def forward(self, x: Tensor, tokens: Tensor | None = None) -> dict[str, Tensor]:
+        """Images N,C,H,W to features N,width,ceil(H / stride),ceil(W / stride).
+
+        `tokens` is the transformer's output for these images, where that is known already.
+        """
         if self.scale_factor != 1 and not self.training:
             spare = math.ceil(1 / self.scale_factor)  # So that the last pixels are covered too
             x = F.pad(x, (0, spare, 0, spare), mode="replicate")
             x = F.interpolate(x, scale_factor=self.scale_factor, mode="bilinear", antialias=True)
         height, width = x.shape[-2:]
         # Padded after scaling, so that the border holds the data's mean.
-        multiple = self.encoder.multiple if self.encoder else self.stride
-        images = pad_to_multiple(self.standardize(x), multiple)
+        images = pad_to_multiple(self.standardize(x), self.multiple)
         skips: list[Tensor] = []
         for block in self.down:
             skips.append(block(self.pool(skips[-1]) if skips else images))
         if self.encoder:
             skips += self.encoder(images)
+        if self.transformer:
+            skips.append(self.neck(self.transformer(images) if tokens is None else tokens))
 
         levels = [skips.pop()]
         for up, merge in zip(self.up, self.merge, strict=True):
@@ -147,6 +173,14 @@ class UnetBackbone(Backbone):
             rows, columns = (height + stride - 1) // stride, (width + stride - 1) // stride
             features[name] = levels.pop()[..., :rows, :columns]
         return features
+
+
+def _neck(in_width: int, width: int, norm: str, activation: str) -> nn.Sequential:
+    units = (
+        ConvUnit([before], width, size, build_norm(norm, width), build_activation(activation))
+        for before, size in ((in_width, 1), (width, 3))
+    )
+    return nn.Sequential(*units)
 
 
 def pad_to_multiple(x: Tensor, multiple: int, value: float = 0) -> Tensor:

@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from .backbone import UnetBackbone, pad_to_multiple
 from .blocks import BilinearUp, Block, ConvUnit, Standardize, SyncBatchNorm
 from .encoders.timm_encoder import TimmEncoder
+from .encoders.transformer import Transformer
 from .head import UnetSemSegHead
 
-_PARTS = {"standardize", "encoder", "pool", "down", "up", "merge", "loss", "predictor", "aux"}
+_PARTS = {"standardize", "encoder", "transformer", "neck", "pool", "down", "up", "merge"}
+_PARTS |= {"loss", "predictor", "aux"}
 _LAYERS = (
-    *(Standardize, Block, ConvUnit, BilinearUp, SyncBatchNorm, nn.ModuleList, nn.ModuleDict),
+    *(Standardize, Block, ConvUnit, BilinearUp, SyncBatchNorm),
+    *(nn.ModuleList, nn.ModuleDict, nn.Sequential),
     *(nn.MaxPool2d, nn.ConvTranspose2d, nn.BatchNorm2d, nn.GroupNorm, FrozenBatchNorm2d),
 )
 # What the fast path and the tiles' margin take for granted
@@ -43,7 +46,7 @@ def is_unet(model: SemanticSegmentor) -> bool:
     if not (is_segmentor(model) and has_own_parts(model)):
         return False
     backbone, head = model.backbone, model.sem_seg_head
-    others = [backbone.encoder, head.loss]  # Which the fast path leaves as they are
+    others = [backbone.encoder, backbone.transformer, head.loss]  # The fast path leaves these.
     parts = [part for part in (*backbone.children(), *head.children()) if part not in others]
     return (
         {name for name, _ in (*backbone.named_children(), *head.named_children())} <= _PARTS
@@ -119,10 +122,10 @@ def initialize_from_data(
     for backbone in model.modules():
         if not isinstance(backbone, UnetBackbone):
             continue
-        if backbone.encoder and backbone.encoder.pretrained:
-            backbone.encoder.load_published_weights()
+        for part in _pretrained_parts(backbone):
+            part.load_published_weights()
             if len(mean) == 3 and max_value == 255:  # Its own statistics are for 8-bit RGB.
-                published = backbone.encoder.net.pretrained_cfg
+                published = part.net.pretrained_cfg
                 mean, std = ([255 * x for x in published[key]] for key in ("mean", "std"))
         if not model.pixel_mean.any() and (model.pixel_std == 1).all():
             backbone.standardize.mean.copy_(torch.tensor(mean).view(-1, 1, 1))
@@ -131,6 +134,13 @@ def initialize_from_data(
 
 
 def encoder_parameters(model: SemanticSegmentor) -> list[nn.Parameter]:
-    """The parameters that start from a timm encoder's published weights."""
-    encoders = [m for m in model.modules() if isinstance(m, TimmEncoder) and m.pretrained]
-    return [parameter for encoder in encoders for parameter in encoder.parameters()]
+    """The parameters that start from published weights: an encoder's and a transformer's."""
+    return [parameter for part in _pretrained_parts(model) for parameter in part.parameters()]
+
+
+def find_transformer(model: nn.Module) -> Transformer | None:
+    return next((part for part in model.modules() if isinstance(part, Transformer)), None)
+
+
+def _pretrained_parts(model: nn.Module) -> list[TimmEncoder | Transformer]:
+    return [m for m in model.modules() if isinstance(m, TimmEncoder | Transformer) and m.pretrained]

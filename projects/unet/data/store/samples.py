@@ -31,6 +31,7 @@ class SampleStore:
     masks_at: np.ndarray
     filled_at: np.ndarray
     has_no_data: bool  # In an image or a mask
+    key: str  # Changes with any pixel or label
 
     def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         scan, spec = self.scan, self.info.image
@@ -101,7 +102,7 @@ def store_masks(
                 codes, lengths = raw.codes, raw.lengths
             runs = stored[scan.rows_of(index)].take(codes)
             offsets = writer.write(np.repeat(runs, lengths)), filled_at
-            return offsets, _anchors(runs, lengths, per_class)
+            return offsets, pick_anchors(runs, lengths, per_class)
 
         # Nearly all of this is writing, so forking would cost more than it saves.
         results = map_on_all_cores(work, len(facts), "Caching masks", fork=False)
@@ -119,11 +120,11 @@ def store_masks(
     masks_at, filled_at = arrays["offsets"].T
     has_no_data = NO_DATA in scan.arrays["values"]
     lean = replace(scan, arrays={"facts": facts})  # Workers get a copy, and need no thumbnails.
-    store = SampleStore(lean, reading, info, masks, masks_at, filled_at, has_no_data)
+    store = SampleStore(lean, reading, info, masks, masks_at, filled_at, has_no_data, key)
     return store, arrays["anchors"]
 
 
-def _anchors(runs: np.ndarray, lengths: np.ndarray, per_class: int) -> np.ndarray:
+def pick_anchors(runs: np.ndarray, lengths: np.ndarray, per_class: int) -> np.ndarray:
     """2,A: classes and flat pixel positions. Counting runs, not pixels, favours small regions."""
     counts = np.bincount(runs)
     classes = counts.nonzero()[0]

@@ -19,16 +19,20 @@ Losses = tuple[dict[str, Tensor], Tensor | None]
 ComputeLosses = Callable[[nn.Module, Tensor, Tensor], Losses]
 
 
-def compute_losses(model: SemanticSegmentor, images: Tensor, targets: Tensor) -> Losses:
+def compute_losses(
+    model: SemanticSegmentor, images: Tensor, targets: Tensor, *tokens: Tensor
+) -> Losses:
     """What `SemanticSegmentor.forward` computes in training, on tensors, so it can be captured.
 
     Raw N,C,H,W images and N,H,W targets -> the named losses, and the logits if the head shows them.
+    Cached views also bring their `tokens`, for the backbone.
     """
     if not is_segmentor(model):
         pairs = zip(images, targets.long(), strict=True)
         return model([{"image": image, "sem_seg": target} for image, target in pairs]), None
     backbone, head = model.backbone, model.sem_seg_head
-    features = backbone(pad_to_multiple(normalize(model, images), backbone.size_divisibility))
+    padded = pad_to_multiple(normalize(model, images), backbone.size_divisibility)
+    features = backbone(padded, *tokens)
     targets = pad_to_multiple(targets, backbone.size_divisibility, head.ignore_value)
     methods = "forward", "aux_losses"
     if not isinstance(head, UnetSemSegHead) or overrides(head, UnetSemSegHead, *methods):
@@ -60,8 +64,8 @@ class BatchLosses(nn.Module):
         with torch.autocast(self.device_type, self.dtype, enabled=mixed, cache_enabled=False):
             if isinstance(batch, list) and not is_segmentor(model) and not self.is_overridden:
                 return model(batch), None
-            images, targets = self._collate(batch) if isinstance(batch, list) else batch
-            losses, logits = self.compute(model, images, targets)
+            images, targets, *tokens = self._collate(batch) if isinstance(batch, list) else batch
+            losses, logits = self.compute(model, images, targets, *tokens)
             matrix = None if logits is None else _confusion(model.sem_seg_head, logits, targets)
             return losses, matrix
 

@@ -148,8 +148,8 @@ class TrainStep:
     def _step(self, batch: Any) -> None:
         assert self.path is not None
         if isinstance(batch, dict):
-            images, targets = self._augment(self._on_device(batch))
-            batch = (images if self.path.channels_last else images.contiguous()), targets
+            images, *rest = self._augment(self._on_device(batch))
+            batch = (images if self.path.channels_last else images.contiguous()), *rest
         self.optimizer.zero_grad()
         losses, confusion = self._losses(batch)
         self._scaler.scale(sum(losses.values())).backward()

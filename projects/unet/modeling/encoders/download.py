@@ -7,8 +7,24 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from ...errors import UserError, first_line
 
-def create_model(name: str, pretrained: bool, **options: Any) -> Any:
+
+def create_model(key: str, name: str, pretrained: bool, **options: Any) -> Any:
+    """The model that MODEL.BACKBONE.`key` names."""
+    try:
+        return _from_cache_or_hub(name, pretrained, **options)
+    except Exception as error:  # timm, the hub and its HTTP client share no base class.
+        cause = first_line(error)
+        raise UserError(
+            f"The weights of {name} could not be downloaded ({cause}). "
+            "Set MODEL.BACKBONE.PRETRAINED False to train it from scratch."
+            if pretrained
+            else f"MODEL.BACKBONE.{key} {name!r} cannot be built: {cause}"
+        ) from error
+
+
+def _from_cache_or_hub(name: str, pretrained: bool, **options: Any) -> Any:
     """`timm.create_model`, which on its own retries a silent network for many minutes."""
     import timm
     from huggingface_hub.errors import LocalEntryNotFoundError

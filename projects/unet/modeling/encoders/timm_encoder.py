@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
-from ...errors import UserError, first_line
+from ...errors import UserError
 from ..blocks import SyncBatchNorm, SyncBatchNormAct
 from .any_size import find_sizing
 from .download import create_model
@@ -49,18 +49,8 @@ class TimmEncoder(nn.Module):
         self.train()
 
     def _create(self, pretrained: bool = False, **options: Any) -> Any:
-        try:
-            return create_model(
-                self.name, pretrained, features_only=True, in_chans=self.in_channels, **options
-            )
-        except Exception as error:  # timm, the hub and its HTTP client share no base class.
-            cause = first_line(error)
-            raise UserError(
-                f"The weights of {self.name} could not be downloaded ({cause}). "
-                "Set MODEL.BACKBONE.PRETRAINED False to train it from scratch."
-                if pretrained
-                else f"MODEL.BACKBONE.ENCODER {self.name!r} cannot be built: {cause}"
-            ) from error
+        options |= {"features_only": True, "in_chans": self.in_channels}
+        return create_model("ENCODER", self.name, pretrained, **options)
 
     def load_published_weights(self) -> None:
         self.net.load_state_dict(self._create(pretrained=True, **self._options).state_dict())

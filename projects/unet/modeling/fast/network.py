@@ -12,7 +12,7 @@ from ...devices import fast_dtype, kernel_choices_restored
 from ..backbone import UnetBackbone
 from ..blocks import BilinearUp
 from ..head import UnetSemSegHead
-from ..segmentor import dense_logits, feature_values, head_logits, is_unet
+from ..segmentor import dense_logits, feature_values, find_transformer, head_logits, is_unet
 from .prediction import fast_for_prediction
 
 
@@ -65,6 +65,8 @@ class InferenceNetwork:
         self._model = _snapshot(model) if eager else fold_batch_norm(model)
         if not eager:
             self._model.to(memory_format=torch.channels_last)
+            if transformer := find_transformer(self._model):
+                transformer.cast_once(self.dtype)
         self._fused = is_unet(model) and not eager
         if self._fused:
             fold = on_gpu if fold is None else fold
@@ -96,7 +98,7 @@ def _class_count(model: SemanticSegmentor) -> int:
 
 def _exact_margin(model: SemanticSegmentor) -> int | None:
     """How far the zero padding at a tile's edge reaches into its result, in whole strides."""
-    if not is_unet(model) or model.backbone.encoder:
+    if not is_unet(model) or model.backbone.encoder or model.backbone.transformer:
         return None
     if any(isinstance(layer, nn.GroupNorm) for layer in model.modules()):
         return None

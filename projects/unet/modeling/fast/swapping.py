@@ -8,6 +8,7 @@ from torch import nn
 
 from ..blocks import Block
 from ..encoders.timm_encoder import TimmEncoder
+from ..encoders.transformer import Transformer
 from .folding import true_width
 
 Makers = Mapping[type, Callable[[Any], nn.Module]]
@@ -19,7 +20,7 @@ def with_layers(module: nn.Module, makers: Makers, given: Mapping[nn.Module, nn.
         return given[module]
     if type(module) in makers:
         return makers[type(module)](module)
-    if not module._modules or isinstance(module, TimmEncoder):
+    if not module._modules or isinstance(module, TimmEncoder | Transformer):
         return module
     view = copy.copy(module)
     view._modules = {
@@ -33,8 +34,8 @@ def show_plain_features(view: nn.Module) -> None:
     """Have the view's backbone give its features unpadded and unfolded, for a user's code."""
     backbone: Any = view.backbone
     forward, shapes = copy.copy(backbone).forward, backbone.output_shape()
-    backbone.forward = lambda x: {
-        name: true_width(feature, shapes[name].channels) for name, feature in forward(x).items()
+    backbone.forward = lambda *x: {
+        name: true_width(feature, shapes[name].channels) for name, feature in forward(*x).items()
     }
 
 
