@@ -30,6 +30,7 @@ _COSINE, _POLY = "WarmupCosineLR", "WarmupPolyLR"
 _STEPS, _FIXED_STEPS = "WarmupMultiStepLR", "WarmupStepWithFixedGammaLR"
 _HEAD, _SCHEDULER = "MODEL.SEM_SEG_HEAD.", "SOLVER.LR_SCHEDULER_NAME"
 _TRANSFORMERS_KEYS = "MODEL.BACKBONE.TRANSFORMER_ SOLVER.TRANSFORMER_ DATALOADER.CACHED_"
+_TEACHER = "MODEL.TEACHER.TRANSFORMER"
 _STOCK_HEADS_KEYS = [_HEAD + key for key in ("LOSS_TYPE", "NORM", "CONVS_DIM", "COMMON_STRIDE")]
 
 # The key that chooses a part -> the parts that ignore some keys, those keys (a group, then how
@@ -65,6 +66,7 @@ _IGNORED: dict[str, list[tuple[tuple[Any, ...], str, str, str]]] = {
         ((_POLY, _STEPS, _FIXED_STEPS), "SOLVER.", "BASE_LR_END", f"use {_COSINE}"),
     ],
     "MODEL.BACKBONE.TRANSFORMER": [(("",), "", _TRANSFORMERS_KEYS, "name a timm ViT there")],
+    _TEACHER: [(("",), "", f"{_TEACHER}_ DATASETS.UNLABELLED", "name a timm ViT there")],
     "SOLVER.OPTIMIZER": [
         (("AdamW",), "SOLVER.", "MOMENTUM", "use SGD or Muon"),
         (("AdamW", "Muon"), "SOLVER.", "NESTEROV", "use SGD"),
@@ -139,6 +141,9 @@ def _true_anyway(cfg: CfgNode) -> dict[str, Any]:
     true["MODEL.POINT_HEAD.NUM_CLASSES"] = cfg.MODEL.POINT_HEAD.NUM_CLASSES  # A run fills it in.
     if levels := [int(name[-1]) for name in map(str, head.IN_FEATURES) if name[-1:].isdecimal()]:
         true[_HEAD + "COMMON_STRIDE"] = 2 ** min(levels)
+    if cfg.MODEL.TEACHER.TRANSFORMER:  # These two then mean the teacher's.
+        true["SOLVER.TRANSFORMER_LR_FACTOR"] = cfg.SOLVER.TRANSFORMER_LR_FACTOR
+        true["DATALOADER.CACHED_MEGAPIXELS"] = cfg.DATALOADER.CACHED_MEGAPIXELS
     if head.CE_WEIGHT:
         true[_HEAD + "LOSS_TYPE"] = "cross_entropy"
     return true

@@ -21,6 +21,7 @@ def add_unet_config(cfg: CfgNode) -> None:
     _add_input(cfg.INPUT)
     _add_solver(cfg.SOLVER)
     _add_test(cfg.TEST)
+    cfg.DATASETS.UNLABELLED = ""  # A folder of images with no masks, for MODEL.TEACHER to label
     cfg.DATALOADER.CACHE_DIR = ""  # Decoded images; "" is $XDG_CACHE_HOME/detectron2-unet
     cfg.DATALOADER.CACHE_GB = 50.0  # Disk budget of that folder; the rest is decoded when needed
     cfg.DATALOADER.CACHED_MEGAPIXELS = 0.0  # Run a frozen transformer once, on this much; 0: always
@@ -58,6 +59,10 @@ def _add_model(model: CfgNode) -> None:
     backbone.TRANSFORMER = ""  # A timm ViT to use as the coarsest level
     backbone.TRANSFORMER_BLOCKS = 0  # Keep only its first so many blocks; 0: all
     backbone.PRETRAINED = True  # Start a new run's ENCODER and TRANSFORMER from published weights
+
+    teacher = model.TEACHER = CfgNode()
+    teacher.TRANSFORMER = ""  # Train the same UNet with this timm ViT too, and learn from it
+    teacher.TRANSFORMER_BLOCKS = 0  # Keep only its first so many blocks; 0: all
 
     head = model.SEM_SEG_HEAD
     head.NAME = "UnetSemSegHead"  # Or a stock head

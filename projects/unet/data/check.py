@@ -14,6 +14,7 @@ from .problems import Problems, some
 from .sources.requests import Request, find_requests
 from .splitting.hold_out import side_of
 from .splitting.leaks import drop_leaks, leak_warnings
+from .splitting.unlabelled import open_unlabelled
 from .store.cache import Cache
 from .store.split import Split, Subsets, Wanted, decode_split, fingerprints_of
 from .store.statistics import measure_pixels, report_outliers
@@ -40,6 +41,8 @@ def check_data(
         subsets = check.split(splits)  # splitting/
         info, mean = check.measure(subsets, info)
         data = check.assemble(subsets, info, mean)
+        if wanted.unlabelled and train:
+            check.add_unlabelled(data, subsets)
     problems.drop_repeats()
     return data, problems
 
@@ -113,6 +116,19 @@ class _Check:
                 data.history = data.history.extended(held_out=fingerprints_of(subsets[name]))
         _check_classes(data, self.problems)
         return data
+
+    def add_unlabelled(self, data: Data, subsets: dict[str, Subsets]) -> None:
+        folder, cache = self.wanted.unlabelled, self.cache
+        trained, tested = (
+            [subset for request in side for subset in subsets[request.name]]
+            for side in (self.train, self.test)
+        )
+        kept = open_unlabelled(
+            folder, trained, tested, data.history, data.info, cache, self.problems
+        )
+        data.taught = Dataset(folder, trained + kept, data.info, cache)
+        data.taught.labelled = sum(len(used) for _, used in trained)
+        data.history = data.history.extended(trained=fingerprints_of(kept))
 
 
 def _check_classes(data: Data, problems: Problems) -> None:

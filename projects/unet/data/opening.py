@@ -34,13 +34,14 @@ def open_data(
     cache_gb: float = 50,
     history: History | None = NO_HISTORY,
     pixel_size: float | None = None,
+    unlabelled: str = "",
 ) -> Data:
     """Check and cache the data, and enter it in Detectron2's catalogs.
 
     `saved` is a trained model's DataInfo: labels and pixels are then read as they were for it.
     `history`, by default that model's, keeps its training images out of the score and old images
     on their side of a split. None splits it as the run of a format-1 checkpoint did.
-    `pixel_size` is that of a model to fine-tune.
+    `pixel_size` is that of a model to fine-tune. `unlabelled` is a folder to teach on.
     """
     train, test = (
         [names] if isinstance(names, str) else list(map(str, names)) for names in (train, test)
@@ -48,7 +49,7 @@ def open_data(
     if not train and not test:
         raise UserError("No data set is given: use `--data FOLDER`, or set DATASETS.TRAIN.")
     history = saved.history if saved and history is NO_HISTORY else history
-    wanted = Wanted(num_classes, ignore_value, bgr, saved, pixel_size, history)
+    wanted = Wanted(num_classes, ignore_value, bgr, saved, pixel_size, history, unlabelled)
     data, problems = check_data(train, test, wanted, Cache(cache_dir, cache_gb))
     for note in problems.notes:
         logger.info(note)
@@ -63,7 +64,7 @@ def open_data(
 def prepare_data(cfg: CfgNode, saved: DataInfo | None = None, **lineage: Any) -> Data:
     """Open the config's data sets, and write what they decide into it. Idempotent.
 
-    `lineage`: the `history` and `pixel_size` of `open_data`.
+    `lineage`: the `history`, `pixel_size` and `unlabelled` of `open_data`.
     """
     head = cfg.MODEL.SEM_SEG_HEAD
     if cfg.INPUT.FORMAT not in ("RGB", "BGR", "L"):

@@ -17,6 +17,7 @@ from ..loading.views import Tokenizer, Views
 from ..modeling.backbone import pad_to_multiple
 from ..modeling.encoders.windows import WINDOW
 from ..modeling.segmentor import is_unet, normalize
+from ..modeling.teacher import find_teacher
 from .step.losses import ComputeLosses, compute_losses
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,9 @@ def with_cached_views(
     keys = cfg.DATALOADER
     if keys.CACHED_MEGAPIXELS <= 0:
         return loader
-    reason = _obstacle(model, loader, losses)
+    multiple = getattr(model.backbone, "multiple", 1)
+    model = find_teacher(model) or model
+    reason = _obstacle(model, loader, losses) or loader.mapper.recipe.obstacle_to_views(multiple)
     if not reason:
         logger.info("Caching the transformer's output for %g megapixels", keys.CACHED_MEGAPIXELS)
         cache, tokenizer = Cache(keys.CACHE_DIR, keys.CACHE_GB), _tokenizer(model, cfg.SOLVER.EAGER)
@@ -49,7 +52,7 @@ def _obstacle(model: SemanticSegmentor, loader: Any, losses: ComputeLosses) -> s
         return "the network has no frozen transformer"
     if type(loader) is not TrainLoader or loader.mapper.augmentations is not None:
         return "the loader or its augmentations are your own"
-    return loader.mapper.recipe.obstacle_to_views(model.backbone.multiple)
+    return ""
 
 
 def _tokenizer(model: SemanticSegmentor, eager: bool) -> Tokenizer:

@@ -30,6 +30,7 @@ from ..evaluation.evaluator import UnetEvaluator
 from ..inference.runtimes.pytorch.segmenter import Segmenter
 from ..loading.loader import TrainLoader, build_train_loader
 from ..modeling.segmentor import has_own_parts, overrides
+from ..modeling.teacher import attach_teacher
 from . import hooks, scoring, solver
 from .cached_views import with_cached_views
 from .distributed.ranks import on_main
@@ -70,6 +71,8 @@ class UnetTrainer(DefaultTrainer):
         if self._seed_was_drawn:
             cfg.SEED = on_main(lambda: secrets.randbelow(2**31))
         _refuse_test_loader(type(self))
+        if cfg.MODEL.TEACHER.TRANSFORMER and self.compute_losses is not compute_losses:
+            raise UserError("MODEL.TEACHER does not go with your own `compute_losses`.")
         ancestor = on_main(lambda: peek_ancestor(cfg))
         refuse_ignored_keys(cfg, ancestor.config if ancestor else None)
         self._ancestor_id = ancestor.run_id if ancestor else ""
@@ -85,6 +88,7 @@ class UnetTrainer(DefaultTrainer):
             )
         if self.data.test:  # Bad TEST keys must not wait for the first evaluation.
             Segmenter.from_config(cfg, self.model, self.data.info)
+        attach_teacher(cfg, self.model)
         self.optimizer = self.build_optimizer(cfg, self.model)
         self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
         self.steps, self.max_iter = 0, cfg.SOLVER.MAX_ITER
@@ -144,6 +148,8 @@ class UnetTrainer(DefaultTrainer):
         """Built late, since a resumed run brings its own seed."""
         _seed(self.cfg.SEED + comm.get_rank() + self.start_iter)
         loader = self._build_loader(self.cfg)
+        if self.data.taught and getattr(loader, "dataset", None) is not self.data.taught:
+            raise UserError("DATASETS.UNLABELLED needs a TrainLoader of the `dataset` it is given.")
         if isinstance(loader, TrainLoader):
             return loader
         check_stock_loader(loader, self.data.train_parts, self.cfg.INPUT.SCALE_FACTOR)
@@ -156,7 +162,7 @@ class UnetTrainer(DefaultTrainer):
 
     def _build_loader(self, cfg: CfgNode) -> Any:
         enter_in_catalogs(self.data)  # Another trainer may have entered its own under these names.
-        return hand_over(self.build_train_loader, cfg, dataset=self.data.train)
+        return hand_over(self.build_train_loader, cfg, dataset=self.data.taught or self.data.train)
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Claim OUTPUT_DIR. With `resume`, continue its run or that of MODEL.WEIGHTS.
@@ -188,7 +194,8 @@ class UnetTrainer(DefaultTrainer):
         if self._seed_was_drawn:
             self.cfg.SEED = saved.config["SEED"]
         if saved.info != self.data.info:
-            self.data = prepare_data(self.cfg, saved.info, history=known)
+            unlabelled = self.cfg.DATASETS.UNLABELLED
+            self.data = prepare_data(self.cfg, saved.info, history=known, unlabelled=unlabelled)
 
     def _open_folder(self) -> None:
         logs.open_log_file(self.folder.path)

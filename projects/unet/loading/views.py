@@ -22,6 +22,7 @@ from .windows import augment_one
 
 _SEED = 0  # Not the run's, so that the next run finds these views in the cache
 _VIEWS_AN_ENTRY = 64
+_LABELLED_PASSES = 3
 _ANCHORS = 8  # For each class of a view
 
 
@@ -54,7 +55,9 @@ class Views:
         self, mapper: UnetDatasetMapper, tokenizer: Tokenizer, pixels: float, cache: Cache
     ) -> None:
         self.info, self.tokenizer, self._mapper = mapper.dataset.info, tokenizer, mapper
-        draws = list(self._draws(pixels))
+        labelled = mapper.dataset.labelled
+        draws = sorted(self._draws(pixels), key=lambda draw: draw.index >= labelled)
+        self.labelled = sum(draw.index < labelled for draw in draws)
         self.sizes = np.array([draw.size for draw in draws])
         self.zooms = np.ones(len(draws))
         groups = [draws[i : i + _VIEWS_AN_ENTRY] for i in range(0, len(draws), _VIEWS_AN_ENTRY)]
@@ -71,11 +74,10 @@ class Views:
                 if not self.complete:
                     return
         arrays, self._blobs = zip(*(entries[at] for at in range(len(groups))), strict=True)
-        self._offsets, anchors, class_pixels = (
-            np.concatenate([entry[name] for entry in arrays])
-            for name in ("offsets", "anchors", "class_pixels")
-        )
-        self.class_pixels = class_pixels.sum(0)
+        self._offsets = np.concatenate([entry["offsets"] for entry in arrays])
+        self.class_pixels = np.sum([entry["class_pixels"] for entry in arrays], 0)
+        firsts = np.outer(range(0, len(draws), _VIEWS_AN_ENTRY), (0, 1, 0, 0))
+        anchors = np.concatenate([e["anchors"] + f for e, f in zip(arrays, firsts, strict=True)])
         self.anchors = [anchors[anchors[:, 0] == k, 1:] for k in range(self.info.num_classes)]
 
     def __len__(self) -> int:
@@ -100,6 +102,9 @@ class Views:
         recipe = replace(recipe, crop_size=(side, side), quarter_turns=False)  # Crops are turned.
         sampler = Sampler(dataset, 1, recipe.rare_class_share / 2)
         aimed = [rows[len(rows) // 2] for rows in dataset.anchors if len(rows)]
+        areas = dataset.sizes.prod(1) * self._mapper.zooms**2
+        # With unlabelled images to see, a few labelled ones need not take half of the views.
+        labelled_pixels = _LABELLED_PASSES * areas[: dataset.labelled].sum()
         for number in count():
             draws = Draws(_SEED, number, 1)
             (index,), (anchor,) = sampler(draws)
@@ -108,15 +113,19 @@ class Views:
             zoom = float(log_between(*recipe.scale, draws.uniform("view", 1))[0, 0])
             own = replace(recipe, scale=(zoom, zoom))  # So that no view is mostly padding
             size = plan_layout(own, dataset.sizes[[index]], self._mapper.zooms[index]).canvas
+            if len(aimed) <= number and index < dataset.labelled < len(dataset):
+                labelled_pixels -= size[0] * size[1]
+                if labelled_pixels < 0:
+                    continue
             yield _Draw(number, int(index), anchor, own, size)
             pixels -= size[0] * size[1]
-            if pixels <= 0 and number + 1 >= len(aimed):
+            if pixels <= 0 and number + 1 >= len(aimed) + 2 * (dataset.labelled < len(dataset)):
                 return
 
     def _build(self, draws: list[_Draw], progress: tqdm, writer: Writer) -> Arrays:
         info, offsets, anchors, classes = self.info, [], [], self.info.num_classes
-        class_pixels = np.zeros((1, classes), np.int64)
-        for draw in draws:
+        class_pixels = np.zeros(classes, np.int64)
+        for place, draw in enumerate(draws):
             source = self._mapper.dataset.load(draw.index)
             where = Draws(_SEED, draw.number, 1), self._mapper.zooms[draw.index], draw.anchor
             image, labels = augment_one(draw.recipe, info, *source, *where)
@@ -129,7 +138,7 @@ class Views:
                 writer.keep = False
                 return {"offsets": np.array(offsets)}
             ids, places = pick_anchors(mask.ravel(), np.ones(mask.size, np.int32), _ANCHORS)
-            numbers = np.full(len(ids), draw.number)
+            numbers = np.full(len(ids), place)
             anchors.append(np.stack([ids, numbers, *np.divmod(places, mask.shape[1])], 1))
             class_pixels += np.bincount(mask.ravel(), minlength=classes)[:classes]
             progress.update()

@@ -53,6 +53,24 @@ def similar_pairs(
     return arrays["pairs"], arrays["similarity"]
 
 
+def closest(thumbnails: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Each of N thumbnails' similarity to the closest of `others`, mirrored or turned at will."""
+    best = np.zeros(len(thumbnails), np.float32)
+    for start in range(0, len(others), _BLOCK):
+        block = others[start : start + _BLOCK].astype(np.float32)
+        turned = block[:, _turned_orders()].reshape(-1, THUMBNAIL**2).T
+        for first in range(0, len(thumbnails), _BLOCK):
+            rows = slice(first, first + _BLOCK)
+            best[rows] = np.maximum(best[rows], (thumbnails[rows] @ turned).max(1))
+    return best
+
+
+def _turned_orders() -> np.ndarray:
+    """8,P: the order of a thumbnail's pixels in each orientation."""
+    places = np.arange(THUMBNAIL**2).reshape(THUMBNAIL, THUMBNAIL)
+    return np.stack([turned.ravel() for turned in orientations(places)])
+
+
 def links_among(keys: np.ndarray) -> np.ndarray:
     """P,2 pairs that join each of N items to the first with its key. The key 0 joins nothing."""
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
@@ -68,10 +86,9 @@ def _is_resaved(*places: tuple[Scan, int]) -> bool:
 
 def _near_when_turned(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pairs that are very alike once each is put the way that best fits one fixed pattern."""
-    places = np.arange(THUMBNAIL**2).reshape(THUMBNAIL, THUMBNAIL)
-    orders = np.stack([turned.ravel() for turned in orientations(places)])
+    orders = _turned_orders()
     coarse = np.random.default_rng(0).standard_normal((4, 4), np.float32)
-    pattern = cv2.resize(coarse, places.shape).ravel()
+    pattern = cv2.resize(coarse, (THUMBNAIL, THUMBNAIL)).ravel()
     best = (thumbnails @ pattern[orders.argsort(1)].T).argmax(1)
     upright = np.empty_like(thumbnails)
     for way, order in enumerate(orders):

@@ -148,7 +148,9 @@ def scan_samples(
         writer.keep = not errors  # The cause may lie outside the file: a decoder, a network disk.
         return _gather([result for result in results if not isinstance(result, str)])
 
-    stamps = ((s.image, _stamp(s.image), s.labels, *map(_stamp, _files(s.labels))) for s in samples)
+    stamps = (
+        (s.image, _stamp(s.image), s.labels, *map(_stamp, label_files(s.labels))) for s in samples
+    )
     key = cache_key([decoding, *stamps])
     arrays, blob = cache.entry(key, build)
     readable = [samples[index] for index in arrays["facts"]["sample"].tolist()]
@@ -159,7 +161,7 @@ def scan_samples(
     return Scan(cache_key([key, len(readable)]), readable, decoding, arrays, blob)
 
 
-def _files(labels: Labels) -> tuple[str, ...]:
+def label_files(labels: Labels) -> tuple[str, ...]:
     return getattr(labels, "paths", (labels.path,))
 
 

@@ -64,16 +64,18 @@ def fingerprints_of(subsets: Subsets) -> np.ndarray:
 
 
 def group_keys(samples: list[Sample], description: Description) -> np.ndarray:
-    """N digests of what `groups` captures from each path, or else of a Roboflow copy's original."""
-    keys = np.zeros(len(samples), np.uint64)
-    pattern = re.compile(description.groups or _ROBOFLOW_COPY)
-    for index, sample in enumerate(samples):
-        match = (description.groups or ".rf." in sample.name) and pattern.search(sample.name)
-        if match:
-            keys[index] = digest(ascii(match.groups() or match[0]).encode())
-        elif description.groups:
-            raise UserError(f"{sample.image}: does not match `groups` in {description.where}")
+    keys = np.array([group_key(sample.name, description) for sample in samples], np.uint64)
+    if description.groups and not keys.all():
+        stray = samples[keys.argmin()].image
+        raise UserError(f"{stray}: does not match `groups` in {description.where}")
     return keys
+
+
+def group_key(name: str, description: Description) -> int:
+    """A digest of what `groups` captures from a path, or of a Roboflow copy's original; or 0."""
+    pattern = description.groups or ".rf." in name and _ROBOFLOW_COPY
+    match = pattern and re.search(pattern, name)
+    return digest(ascii(match.groups() or match[0]).encode()) if match else 0
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Wanted:
     pixel_size: float | None = None  # Of a model to fine-tune
     # None: the data of a format-1 checkpoint, to be read and split as its run did
     history: History | None = field(default_factory=History)
+    unlabelled: str = ""  # A folder of images to teach on
 
 
 def decode_split(

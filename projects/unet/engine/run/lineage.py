@@ -1,5 +1,6 @@
 """What the checkpoint that a run starts from, or scores, was trained on."""
 
+import functools
 import logging
 import math
 from contextlib import suppress
@@ -32,13 +33,12 @@ def peek_ancestor(cfg: CfgNode) -> Checkpoint | None:
 
 def open_training_data(cfg: CfgNode, ancestor: Checkpoint | None) -> Data:
     """Open the data so that images which `ancestor` was trained on stay out of the test split."""
+    prepare = functools.partial(prepare_data, cfg, unlabelled=cfg.DATASETS.UNLABELLED)
     if not ancestor or not ancestor.info:
-        return prepare_data(cfg)
+        return prepare()
     resumes = ancestor.path in RunFolder(cfg.OUTPUT_DIR).checkpoints()
     saved = ancestor.info if resumes else None
-    return prepare_data(
-        cfg, saved, history=history_of(ancestor, cfg), pixel_size=ancestor.info.pixel_size
-    )
+    return prepare(saved, history=history_of(ancestor, cfg), pixel_size=ancestor.info.pixel_size)
 
 
 def history_of(checkpoint: Checkpoint, cfg: CfgNode) -> History | None:

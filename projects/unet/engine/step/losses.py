@@ -10,6 +10,7 @@ from ...modeling.backbone import pad_to_multiple
 from ...modeling.confusion import confusion_matrix
 from ...modeling.head import UnetSemSegHead
 from ...modeling.segmentor import is_segmentor, normalize, overrides
+from ...modeling.teacher import find_teacher, imitation_loss, without_teacher
 
 # The running training mIoU looks at every fourth row and column.
 _METRIC_STRIDE = 4
@@ -30,6 +31,8 @@ def compute_losses(
     if not is_segmentor(model):
         pairs = zip(images, targets.long(), strict=True)
         return model([{"image": image, "sem_seg": target} for image, target in pairs]), None
+    if teacher := find_teacher(model):
+        return _taught_losses(without_teacher(model), teacher, images, targets, *tokens)
     backbone, head = model.backbone, model.sem_seg_head
     padded = pad_to_multiple(normalize(model, images), backbone.size_divisibility)
     features = backbone(padded, *tokens)
@@ -42,6 +45,16 @@ def compute_losses(
         return {name: torch.where(labelled, loss, 0) for name, loss in losses.items()}, None
     logits = head.layers(features)
     return head.losses(logits, targets) | head.aux_losses(features, targets), logits
+
+
+def _taught_losses(
+    model: nn.Module, teacher: nn.Module, images: Tensor, targets: Tensor, *tokens: Tensor
+) -> Losses:
+    own, taught = compute_losses(teacher, images, targets, *tokens)
+    losses, logits = compute_losses(model, images, targets)
+    assert logits is not None and taught is not None
+    losses |= {"loss_teacher": own["loss_sem_seg"], "loss_taught": imitation_loss(logits, taught)}
+    return losses, logits
 
 
 class BatchLosses(nn.Module):
