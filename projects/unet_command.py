@@ -65,12 +65,19 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--config-file", default="", metavar="FILE", help="YAML, Python, or a shipped one's name")
     add("--data", metavar="DATASET", help=_DATASET_HELP)
     add("--minutes", type=_minutes, metavar="M", help="plan a run of about this length")
+    _add_teaching(parser)
     add("--resume", action="store_true", help="continue the run in OUTPUT_DIR, if there is one")
     add("--eval-only", action="store_true", help="score MODEL.WEIGHTS, or OUTPUT_DIR's model")
     add("--num-gpus", type=int, default=1, metavar="N", help="processes on this machine")
     add("--num-machines", type=int, default=1, metavar="N", help="machines in all")
     add("--machine-rank", type=int, default=0, metavar="R", help="this machine's number, from 0")
     add("--dist-url", default="auto", metavar="URL", help="tcp://HOST:PORT of machine 0")
+
+
+def _add_teaching(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--fast", action="store_true", help="a model that predicts quickly, taught by a larger one")
+    add("--unlabelled", metavar="FOLDER", help="also teach on these images; implies --fast")
 
 
 def _add_check(parser: argparse.ArgumentParser) -> None:
@@ -82,6 +89,7 @@ def _add_plan(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help=_DATASET_HELP)
     parser.add_argument("--output", required=True, metavar="F.yaml", help="the config to write")
     parser.add_argument("--minutes", type=_minutes, metavar="M", help="time to train for")
+    _add_teaching(parser)
     parser.add_argument(
         "--num-gpus", type=int, default=1, metavar="N", help="processes to plan for"
     )

@@ -46,9 +46,10 @@ def train(
     """Check the data, plan a run of about `minutes`, and train, as `unet train --data` does.
 
     `output` is by default the config's, or else the first of output, output-2, … that holds no run.
-    `options` are the command's others: config_file, resume, opts, num_gpus and so on.
+    `options` are the command's others: fast, unlabelled, config_file, resume, opts and so on.
     """
     options["config_file"] = os.fspath(options.get("config_file") or "")
+    options["unlabelled"] = os.fspath(options.get("unlabelled") or "")
     given = Options(data=os.fspath(data) if data else None, minutes=minutes, **options)
     if given.eval_only:
         raise UserError("unet.train only trains. To score a model, use UnetTrainer.evaluate(cfg).")
@@ -125,6 +126,11 @@ def setup(options: Options) -> Job:
     if options.minutes and options.eval_only:
         raise UserError(
             "--minutes is the length of a training run, and --eval-only trains nothing."
+        )
+    if options.teaches and (options.config_file or options.eval_only):
+        raise UserError(
+            "--fast and --unlabelled shape a new plan, so they do not go with --eval-only or "
+            "--config-file. In a config, set MODEL.TEACHER.TRANSFORMER and DATASETS.UNLABELLED."
         )
     if options.is_python:
         return Job(options, resolve_python_config(options)[1])

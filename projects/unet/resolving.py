@@ -23,15 +23,22 @@ from .shipped import shipped_folder
 
 def resolve_config(options: Options) -> tuple[CfgNode, Data | None, Deadline | None]:
     """A planned run also gets the data that was opened for it, and the hook that keeps its time."""
-    given = _with_arguments(_from_file(options), options)  # Enough to find the run and its data
+    from_file = _from_file(options)
+    given = _with_arguments(from_file.clone(), options)  # Enough to find the run and its data
     _refuse_stated_keys(given, options)
     saved = _from_checkpoint(given, options)
 
-    cfg, data, deadline = saved or _from_file(options), None, None
+    cfg, data, deadline = saved or from_file, None, None
     only_data = options.data and not (options.config_file or options.eval_only)
     if not saved and (options.minutes or only_data):
         data, deadline = apply_plan(cfg, given, options)
     cfg = _with_arguments(cfg, options)
+    if options.teaches and cfg.MODEL.BACKBONE.TRANSFORMER:
+        raise UserError("This run has a transformer. Resume it without --fast and --unlabelled.")
+    if options.unlabelled and cfg.MODEL.TEACHER.TRANSFORMER:
+        cfg.DATASETS.UNLABELLED = options.unlabelled
+    elif options.unlabelled and saved:
+        raise UserError("This run has no teacher. Resume it without --unlabelled.")
 
     if cfg.MODEL.LAZY_MODEL and not options.eval_only:
         raise UserError("This run was defined by a Python config: name it with --config-file.")

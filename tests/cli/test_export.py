@@ -119,6 +119,19 @@ def test_a_timm_encoder_exports_without_norms_or_auxiliary_heads(tmp_path):
         assert (labels == [predictor(image) for image in images]).mean() > 0.999
 
 
+def test_a_transformer_exports_for_any_count_of_windows(tmp_path):
+    opts = ["MODEL.BACKBONE.TRANSFORMER", "test_vit", "MODEL.BACKBONE.TRANSFORMER_BLOCKS", 1]
+    opts += ["MODEL.BACKBONE.UNET_CHANNELS", [4, 4, 8], "INPUT.SCALE_FACTOR", 0.75]
+    weights = save_trained(tmp_path / "m.pth", opts, make_info(5, "uint16"))
+    assert run_export(weights, tmp_path / "m.onnx", "--probabilities") == 0
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    predictor = Predictor(weights, device="cpu")
+    for count, *size in [*SHAPES, (2, 171, 333), (1, 500, 170)]:
+        images = np.stack([make_image(*size, 5, "uint16", seed) for seed in range(count)])
+        expected = np.stack([predictor.probabilities(image) for image in images])
+        np.testing.assert_allclose(session.run(None, {"image": images})[1], expected, atol=2e-3)
+
+
 def test_the_check_sees_other_weights(folder):
     _, model, info = make_trained(AUX)
     model.sem_seg_head.predictor.bias.data[0] += 0.2

@@ -13,7 +13,7 @@ from PIL import Image
 import unet_command
 from unet import UnetTrainer, load_config
 from unet.data.opening import open_data
-from unet.planning import planner, rules
+from unet.planning import length, planner, rules
 from unet.planning.plan import Choice, Plan
 from unet.planning.statistics import DataStatistics, measure
 
@@ -67,7 +67,7 @@ def test_cracks_get_a_fine_stride():
 
 def test_any_text_comes_back_from_a_plan_and_none_drives_the_terminal(tmp_path):
     text = 'a\x1b[2J\x00\x7f\x85\x9b\u2028\udcff\uffff\r\nSEED: 5 # "é😀\\x'
-    plan = Plan("title", [Choice("DATASETS.TRAIN", [text], text)], end=0).as_yaml()
+    plan = Plan(["title"], [Choice("DATASETS.TRAIN", [text], text)], end=0).as_yaml()
     assert all(line.isprintable() for line in plan.split("\n"))
     (tmp_path / "plan.yaml").write_text(plan)
     cfg = load_config(tmp_path / "plan.yaml")
@@ -122,7 +122,8 @@ def test_a_run_at_another_pace_than_planned_still_ends_on_time(offline, monkeypa
         trainer.now, trainer.stop_signal = 1000 + pace * trainer.steps, 0
         return trainer.now
 
-    monkeypatch.setattr(planner, "time", SimpleNamespace(monotonic=lambda: 1000))
+    for module in (planner, length):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 1000))
     monkeypatch.setattr(UnetTrainer, "read_clock", read_clock)
     Path("mine.yaml").write_text("MODEL: {BACKBONE: {UNET_CHANNELS: [4]}}")
     words = ["train", "--config-file", "mine.yaml", "--data", "data:all", "--minutes", "1"]

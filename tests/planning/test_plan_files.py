@@ -32,7 +32,7 @@ def test_minutes_leave_the_plan_that_is_the_config(launched, edited):
     text = edit(PLAN) if edited else PLAN.read_text()
     assert main(["train", "--config-file", str(PLAN), "--minutes", "1"]) == 0
     solver = launched[-1][0].SOLVER
-    assert ("AdamW", 0.007 if edited else 0.003) == (solver.OPTIMIZER, solver.BASE_LR)
+    assert ("Muon", 0.007 if edited else 0.003) == (solver.OPTIMIZER, solver.BASE_LR)
     assert solver.MAX_ITER <= 60
     assert PLAN.read_text() == text
 

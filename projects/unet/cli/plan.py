@@ -24,7 +24,8 @@ def run(args: Namespace) -> int:
     cfg.DATASETS.TRAIN = (args.dataset,)
     processes = find_processes(args.num_gpus, device=cfg.MODEL.DEVICE)
     set_up_torch(cfg)
-    plan = plan_config(cfg, prepare_data(cfg), args.minutes, processes, trains_now=False).as_yaml()
+    data, fast = prepare_data(cfg, unlabelled=args.unlabelled or ""), args.fast or args.unlabelled
+    plan = plan_config(cfg, data, args.minutes, processes, (), fast, trains_now=False).as_yaml()
     _require_replaceable(output)  # Planning may have taken minutes.
     write_sealed(output, _KIND, plan)
     name = printable(str(output))

@@ -10,6 +10,8 @@ class Options:
     config_file: str = ""
     data: str | None = None
     minutes: float | None = None
+    fast: bool = False
+    unlabelled: str | None = None
     resume: bool = False
     eval_only: bool = False
     opts: Sequence[Any] = ()  # KEY VALUE pairs; key=value for a Python config
@@ -25,6 +27,10 @@ class Options:
     @property
     def group(self) -> tuple[int, int, int, str]:
         return self.num_gpus, self.num_machines, self.machine_rank, self.dist_url
+
+    @property
+    def teaches(self) -> bool:
+        return self.fast or bool(self.unlabelled)
 
     @property
     def is_python(self) -> bool:

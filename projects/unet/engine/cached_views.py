@@ -62,7 +62,7 @@ def _tokenizer(model: SemanticSegmentor, eager: bool) -> Tokenizer:
     tensors = *scaling, *backbone.transformer.state_dict().values()
     key = cache_key([device.type, dtype, backbone.transformer, *(x.cpu().numpy() for x in tensors)])
     transformer = copy.deepcopy(backbone.transformer).eval()
-    transformer.cast_once(dtype)
+    transformer.prepare_inference(dtype)
 
     @torch.no_grad()
     def run(pixels: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     if solver.OPTIMIZER.lower() == "adamw":
         return torch.optim.AdamW(groups, **common)
     if solver.OPTIMIZER.lower() == "muon":
-        return Muon(groups, momentum=solver.MOMENTUM, **common)
+        return Muon(groups, solver.MOMENTUM, solver.EAGER, **common)
     raise UserError(f"SOLVER.OPTIMIZER must be SGD, AdamW or Muon, not {solver.OPTIMIZER!r}.")
 
 

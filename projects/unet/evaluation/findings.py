@@ -30,6 +30,9 @@ class Findings:
         classes = len(info.class_names)
         self.info = info
         self.images = 0
+        self.timings: list[
+            tuple[float, int]
+        ] = []  # Each image's seconds to predict, and its pixels
         self.matrix = np.zeros((classes, classes), np.int64)
         self.regions = np.zeros((classes, 3), np.int64)
         self.worst: list[Example] = []
@@ -58,6 +61,7 @@ class Findings:
 
     def merge(self, other: "Findings") -> None:
         self.images += other.images
+        self.timings += other.timings
         self.matrix += other.matrix
         self.regions += other.regions
         self._keep(other.worst + other.best)

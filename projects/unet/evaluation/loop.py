@@ -1,4 +1,5 @@
 import logging
+import time
 from pathlib import Path
 
 import numpy as np
@@ -58,24 +59,44 @@ def evaluate_dataset(
         progress, map_ahead(dataset.load, indices, lambda: ahead), strict=True
     ):
         record, (image, truth) = dataset.records[index], loaded.result()
+        began = time.perf_counter()
         try:
             labels = predicted = predict(image, zoom=float(dataset.zooms[index]))
         except UserError as error:
             raise UserError(f"{record['file_name']}: {error}") from error
         if not own:
             labels = segmenter.to_labels(predicted)
+        if report:
+            on_host = download(labels)
+            findings.timings.append((time.perf_counter() - began, truth.size))
+        if not own:
             evaluator.process([record], [{"sem_seg": predicted}])
         matrix = counter.count(labels, truth, record["file_name"])
         if report:
-            findings.add(record["file_name"], image, truth, download(labels), download(matrix))
+            findings.add(record["file_name"], image, truth, on_host, download(matrix))
 
     results = comm.all_gather(evaluator.evaluate())[0] or {}
     if report and (parts := comm.gather(findings)):
         for part in parts[1:]:
             parts[0].merge(part)
-        write_report(Path(report), dataset, parts[0], metrics_file, subject, left_out)
+        notes = [subject, _speed(parts[0].timings, segmenter.device)]
+        write_report(
+            Path(report), dataset, parts[0], metrics_file, " ".join(notes).strip(), left_out
+        )
         logger.info("Wrote the report to %s", report)
     return results
+
+
+def _speed(timings: list[tuple[float, int]], device: torch.device) -> str:
+    """A sentence on the median image, which leaves the warm-up out."""
+    seconds, pixels = np.median(timings or [(0, 0)], axis=0)
+    threads = torch.get_num_threads()
+    on_gpu = device.type == "cuda"
+    where = torch.cuda.get_device_name(device) if on_gpu else f"{threads} of the CPU's threads"
+    return (
+        f"Prediction took {1000 * seconds:,.1f} ms an image of {pixels / 1e6:.2g} megapixels, "
+        f"on {where}."
+    )
 
 
 def _unseen(segmenter: Segmenter, dataset: Dataset) -> tuple[list[int], dict[str, str]]:

@@ -39,7 +39,7 @@ class Tokenizer:
 
 class _Draw(NamedTuple):
     number: int
-    index: int
+    image: int
     anchor: np.ndarray
     recipe: Recipe
     size: tuple[int, int]
@@ -56,8 +56,8 @@ class Views:
     ) -> None:
         self.info, self.tokenizer, self._mapper = mapper.dataset.info, tokenizer, mapper
         labelled = mapper.dataset.labelled
-        draws = sorted(self._draws(pixels), key=lambda draw: draw.index >= labelled)
-        self.labelled = sum(draw.index < labelled for draw in draws)
+        draws = sorted(self._draws(pixels), key=lambda draw: draw.image >= labelled)
+        self.labelled = sum(draw.image < labelled for draw in draws)
         self.sizes = np.array([draw.size for draw in draws])
         self.zooms = np.ones(len(draws))
         groups = [draws[i : i + _VIEWS_AN_ENTRY] for i in range(0, len(draws), _VIEWS_AN_ENTRY)]
@@ -105,12 +105,13 @@ class Views:
         areas = dataset.sizes.prod(1) * self._mapper.zooms**2
         # With unlabelled images to see, a few labelled ones need not take half of the views.
         labelled_pixels = _LABELLED_PASSES * areas[: dataset.labelled].sum()
+        low, high = recipe.scale
         for number in count():
             draws = Draws(_SEED, number, 1)
             (index,), (anchor,) = sampler(draws)
             if number < len(aimed):
                 index, anchor = aimed[number][0], aimed[number][1:].astype(float)
-            zoom = float(log_between(*recipe.scale, draws.uniform("view", 1))[0, 0])
+            zoom = float(log_between(low, high, draws.uniform("view", 1))[0, 0])
             own = replace(recipe, scale=(zoom, zoom))  # So that no view is mostly padding
             size = plan_layout(own, dataset.sizes[[index]], self._mapper.zooms[index]).canvas
             if len(aimed) <= number and index < dataset.labelled < len(dataset):
@@ -126,9 +127,14 @@ class Views:
         info, offsets, anchors, classes = self.info, [], [], self.info.num_classes
         class_pixels = np.zeros(classes, np.int64)
         for place, draw in enumerate(draws):
-            source = self._mapper.dataset.load(draw.index)
-            where = Draws(_SEED, draw.number, 1), self._mapper.zooms[draw.index], draw.anchor
-            image, labels = augment_one(draw.recipe, info, *source, *where)
+            source = self._mapper.dataset.load(draw.image)
+            draws_of_view, zoom = (
+                Draws(_SEED, draw.number, 1),
+                float(self._mapper.zooms[draw.image]),
+            )
+            image, labels = augment_one(
+                draw.recipe, info, *source, draws_of_view, zoom, draw.anchor
+            )
             image = image if info.image.dtype == "float32" else image.round()
             tokens = self.tokenizer.run(image[None])[0].permute(1, 2, 0).half().cpu().numpy()
             mask = labels.numpy().astype(info.mask_dtype)

@@ -28,6 +28,7 @@ def attach_teacher(cfg: CfgNode, model: SemanticSegmentor) -> None:
         backbone.FREEZE_AT = len(backbone.UNET_CHANNELS)
     head.AUX_FEATURES = []
     model.teacher = build_model(cfg)
+    model.teacher.backbone.standardize = model.backbone.standardize
 
 
 def find_teacher(model: nn.Module) -> SemanticSegmentor | None:

@@ -15,17 +15,18 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    title: str
-    choices: list[Choice]
+    notes: list[str]  # The first lines of its file
+    choices: list[Choice]  # Of two for one key, the later stands.
     end: float  # By time.monotonic: when the steps should be over, if they start now
 
     def with_choice(self, new: Choice) -> "Plan":
-        return replace(self, choices=[*(old for old in self.choices if old.key != new.key), new])
+        return replace(self, choices=[*self.choices, new])
 
     def as_yaml(self) -> str:
-        lines = [f"# {self.title}"]
+        lines = [f"# {note}" for note in self.notes]
         opened: list[str] = []
-        for key, value, reason in sorted(self.choices, key=lambda c: c.key.split(".")[:-1]):
+        latest = {choice.key: choice for choice in self.choices}
+        for key, value, reason in sorted(latest.values(), key=lambda c: c.key.split(".")[:-1]):
             *groups, name = key.split(".")
             for depth, group in enumerate(groups):
                 if groups[: depth + 1] != opened[: depth + 1]:

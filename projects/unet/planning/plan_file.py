@@ -40,25 +40,27 @@ def apply_plan(
     folder.require_unused()
     processes = find_processes(*options.group, given.MODEL.DEVICE)
     set_up_torch(given)
-    data = open_training_data(given, peek_ancestor(given))
+    data = open_training_data(given, peek_ancestor(given), options.unlabelled or "")
     if options.resume and not options.config_file and _is_edited_for(path, given, options.minutes):
         logger.info("Following the edited plan, %s", path)
         merge_file(cfg, path)
-        return data, None
+        return None, None
 
     folder.lock()
     try:
         if options.config_file and options.minutes:
             kind, plan = _LENGTH, plan_length(given, data, options.minutes, processes)
         else:
-            kind, plan = _WHOLE, plan_config(given, data, options.minutes, processes, options.opts)
+            wishes = options.minutes, processes, options.opts, options.teaches
+            kind, plan = _WHOLE, plan_config(given, data, *wishes)
         path = replaceable_path(path, kind)
         write_sealed(path, kind, plan.as_yaml())
     finally:
         folder.unlock()
     logger.info("Wrote the plan, with a reason for each choice, to %s", path)
     merge_file(cfg, path)
-    return data, Deadline(plan, path, kind)
+    left_out = data.taught and not (cfg.DATASETS.UNLABELLED or given.DATASETS.UNLABELLED)
+    return None if left_out else data, Deadline(plan, path, kind)
 
 
 def _is_edited_for(path: Path, given: CfgNode, minutes: float | None) -> bool:

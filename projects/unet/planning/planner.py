@@ -1,11 +1,10 @@
 """From a data set, this machine and a time budget to a plan."""
 
-import json
 import logging
 import math
 import time
 from collections.abc import Sequence
-from pathlib import PurePath
+from dataclasses import replace
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -13,27 +12,21 @@ from detectron2.modeling import build_model
 
 from ..augment.layout import resize
 from ..augment.recipe import Recipe
-from ..checkpoint.files import read_checkpoint
-from ..config.values import apply_overrides, flatten, merge_values, saved_config
 from ..data.dataset import Data
 from ..engine.distributed.launch import Processes
-from ..errors import UserError
-from ..modeling.encoders.timm_encoder import TimmEncoder
+from ..modeling.encoders.download import can_download
 from ..modeling.segmentor import has_own_parts
-from . import rules
-from .deadline import LEAST_STEPS
+from . import rules, timing
+from .given import Given
+from .length import fit_length
 from .memory import fitting_pixels
 from .plan import Choice, Plan
 from .statistics import measure
-from .timing import evaluation_seconds, step_seconds
+from .transformer import Room, choose_transformer
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10.0
-_HEAD_KEYS = ("NAME", "IN_FEATURES", "AUX_FEATURES", "KERNEL_SIZE")
-_NETWORK_KEYS = ("MODEL.BACKBONE.", *(f"MODEL.SEM_SEG_HEAD.{key}" for key in _HEAD_KEYS))
-_SCALE_KEYS = ("INPUT.SCALE_FACTOR", "INPUT.MIN_SIZE_TRAIN", "INPUT.LETTERBOX")
-_SCALE_DETAILS = ("INPUT.MIN_SIZE_", "INPUT.MAX_SIZE_")
 
 
 def plan_config(
@@ -42,58 +35,68 @@ def plan_config(
     minutes: float | None,
     processes: Processes,
     opts: Sequence[str] = (),
+    fast: bool = False,
     trains_now: bool = True,
 ) -> Plan:
     """A whole recipe for `data`, which was opened with `cfg`.
 
-    `opts` are the user's overrides, which the plan fits around. With `trains_now`, the time that
-    planning takes counts toward the budget.
+    `opts` are the user's overrides, which the plan fits around. A `fast` plan ships no transformer.
+    With `trains_now`, the time that planning takes counts toward the budget.
     """
-    minutes, cfg = minutes or DEFAULT_MINUTES, cfg.clone()
-    began = time.monotonic()
+    minutes, began = minutes or DEFAULT_MINUTES, time.monotonic()
     assert data.train
     logger.info("Planning a run of %g minutes ...", minutes)
-    statistics, sizes = measure(data.train), data.train.sizes
-    is_our_network = has_own_parts(build_model(cfg))
-    user_chose_network = any(key.startswith(_NETWORK_KEYS) for key in opts[::2])
-    keeps_scale = not is_our_network or any(key in _SCALE_KEYS for key in opts[::2])
-    saved_network, saved_scale = _saved_choices(cfg.MODEL.WEIGHTS)
-    if user_chose_network or cfg.MODEL.WEIGHTS:
+    given, statistics, sizes = Given(cfg, opts), measure(data.train), data.train.sizes
+    keeps_scale = given.sets_scale or not has_own_parts(build_model(cfg))
+    if given.sets_network or cfg.MODEL.WEIGHTS:
         pretrained = bool(cfg.MODEL.BACKBONE.ENCODER or cfg.MODEL.WEIGHTS)
-    else:
-        pretrained = _can_download_encoder()
+    elif not (pretrained := can_download(rules.ENCODER)):
+        logger.warning(
+            "%s could not be downloaded: planning with no pretrained encoder.", rules.ENCODER
+        )
 
-    def choose(work: float) -> list[Choice]:
-        chosen = [] if keeps_scale else saved_scale or [rules.choose_scale(statistics, work)]
-        scale = _scale(_applied(cfg, chosen, opts), sizes)
-        if saved_network or user_chose_network:
-            chosen = chosen + saved_network
+    def choose(work: float) -> tuple[list[Choice], float]:
+        """All but the transformer and the batch; and the scale."""
+        chosen = [] if keeps_scale else given.saved_scale or [rules.choose_scale(statistics, work)]
+        scale = _scale(given.with_choices(chosen), sizes)
+        if given.sets_network:
+            chosen = chosen + given.saved_network
         else:
             chosen = chosen + rules.choose_network(statistics, work, pretrained, scale)
         chosen += rules.choose_recipe(statistics, work, scale)
-        if _applied(cfg, chosen, opts).MODEL.SEM_SEG_HEAD.NAME == "UnetSemSegHead":
-            chosen.append(rules.DICE)
-        room = fitting_pixels(_applied(cfg, chosen, opts), processes)
+        if given.with_choices(chosen).MODEL.SEM_SEG_HEAD.NAME == "UnetSemSegHead":
+            chosen += rules.choose_loss(statistics)
+        return chosen, scale
+
+    def fit_batch(chosen: list[Choice], work: float, scale: float) -> list[Choice]:
+        room = fitting_pixels(given.with_choices(chosen), processes)
         for batch in rules.batch_choices(statistics, work, pretrained, scale, processes.size):
-            if _batch_pixels(_applied(cfg, chosen + batch, opts), sizes) <= room:
+            if _batch_pixels(given.with_choices(chosen + batch), sizes) <= room:
                 break
         return chosen + batch
 
-    lightest = _applied(cfg, choose(work=0), opts)
-    seconds, _ = step_seconds(_on_one_device(lightest, processes), data, window=0.5)
-    chosen = choose(work=60 * minutes * _batch_pixels(lightest, sizes) / seconds)
-    planned = _on_one_device(_applied(cfg, chosen, opts), processes)
-    length, end = _length(planned, data, minutes, began if trains_now else None)
+    chosen, scale = choose(work=0)
+    lightest = given.with_choices(fit_batch(chosen, 0, scale))
+    seconds, _ = timing.step_seconds(_on_one_device(lightest, processes), data, window=0.2)
+    work = 60 * minutes * _batch_pixels(lightest, sizes) / seconds
+    chosen, scale = choose(work)
+    best_batch = next(rules.batch_choices(statistics, work, pretrained, scale, processes.size))
+    room = Room(60 * minutes, work, scale, processes, pretrained)
+    chosen += choose_transformer(given, given.with_choices(chosen + best_batch), data, room, fast)
+    chosen = fit_batch(chosen, work, scale)
+
+    planned = _on_one_device(given.with_choices(chosen), processes)
+    title = _title(minutes, cfg, processes)
+    plan = fit_length(title, planned, data, minutes, began if trains_now else None, whole=True)
     names = Choice("DATASETS.TRAIN", list(cfg.DATASETS.TRAIN), f"{statistics.images} images")
     scored = Choice("DATASETS.TEST", list(cfg.DATASETS.TEST), "")
-    return Plan(_title(minutes, cfg, processes), [names, scored, *chosen, length], end)
+    return replace(plan, choices=[names, scored, *chosen, *plan.choices])
 
 
 def plan_length(cfg: CfgNode, data: Data, minutes: float, processes: Processes) -> Plan:
     """A plan that only fits the length of the user's own config to the budget."""
-    cfg = _on_one_device(cfg, processes)
-    length, end = _length(cfg, data, minutes, time.monotonic())
-    return Plan(_title(minutes, cfg, processes), [length], end)
+    title, cfg = _title(minutes, cfg, processes), _on_one_device(cfg, processes)
+    return fit_length(title, cfg, data, minutes, time.monotonic(), whole=False)
 
 
 def _title(minutes: float, cfg: CfgNode, processes: Processes) -> str:
@@ -101,63 +104,6 @@ def _title(minutes: float, cfg: CfgNode, processes: Processes) -> str:
     return (
         f"Planned for {minutes:g} minutes and {who}, on the planning machine's {cfg.MODEL.DEVICE}."
     )
-
-
-def _length(cfg: CfgNode, data: Data, minutes: float, began: float | None) -> tuple[Choice, float]:
-    """SOLVER.MAX_ITER and `Plan.end`. The budget counts from `began`, or else from the return."""
-    budget = 60 * minutes
-    window = min(max(budget / 60, 0.5), 5)
-    periodic, last = evaluation_seconds(cfg, data, budget)
-
-    def end() -> float:
-        return (began or time.monotonic()) + budget - last
-
-    def fitting(seconds: float) -> int:
-        return int((end() - time.monotonic() - periodic) / seconds)
-
-    seconds, compiles_from = step_seconds(cfg, data, window)
-    steps = fitting(seconds)
-    if steps >= compiles_from:  # The run will find this compilation in PyTorch's cache.
-        seconds, _ = step_seconds(cfg, data, window, steps)
-        steps = max(fitting(seconds), math.ceil(compiles_from))
-    if steps < LEAST_STEPS:
-        logger.warning("%g minutes is too short here; planning %d steps.", minutes, LEAST_STEPS)
-    reason = f"A step took {1000 * seconds:.3g} ms here"
-    return Choice("SOLVER.MAX_ITER", max(steps, LEAST_STEPS), reason), end()
-
-
-def _can_download_encoder() -> bool:
-    name = rules.ENCODER
-    try:
-        TimmEncoder(name, in_channels=3, depth=2, pretrained=True).load_published_weights()
-    except UserError:
-        logger.warning("%s could not be downloaded: planning with no pretrained encoder.", name)
-        return False
-    return True
-
-
-def _saved_choices(weights: str) -> tuple[list[Choice], list[Choice]]:
-    """The network and the scale of the checkpoint that is to be fine-tuned."""
-    config = read_checkpoint(weights).config if weights else {}
-    if not config:
-        return [], []
-    saved, default = flatten(saved_config(config)), flatten(saved_config({}))
-    reason = f"As in {json.dumps(PurePath(weights).name)}"
-    choices = [Choice(key, value, reason) for key, value in saved.items()]
-    scale = [
-        choice
-        for choice in choices
-        if choice.key.startswith(_SCALE_KEYS + _SCALE_DETAILS)
-        and (choice.key == "INPUT.SCALE_FACTOR" or choice.value != default.get(choice.key))
-    ]
-    return [choice for choice in choices if choice.key.startswith(_NETWORK_KEYS)], scale
-
-
-def _applied(cfg: CfgNode, choices: list[Choice], opts: Sequence[str]) -> CfgNode:
-    planned = cfg.clone()
-    merge_values(planned, {key: value for key, value, _ in choices}, "the plan")
-    apply_overrides(planned, opts)
-    return planned
 
 
 def _on_one_device(cfg: CfgNode, processes: Processes) -> CfgNode:

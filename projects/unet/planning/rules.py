@@ -8,8 +8,7 @@ from .statistics import DataStatistics
 
 ENCODER = "resnet18.a1_in1k"
 _BACKBONE, _HEAD = "MODEL.BACKBONE.", "MODEL.SEM_SEG_HEAD."
-DICE = Choice(_HEAD + "DICE_WEIGHT", 1.0, "Beside cross-entropy; it weighs all classes alike")
-_AMPLE_WORK = 5e9  # From here on a deeper network, at a finer stride, has time to converge.
+AMPLE_WORK = 5e9  # From here on a deeper network, at a finer stride, has time to converge.
 _KEPT_THICKNESS = 8
 _WANTED_STEPS = 2500
 _SCALE_FACTORS = (1 / 4, 1 / 3, 2 / 5, 1 / 2, 3 / 5, 2 / 3, 7 / 10, 3 / 4)  # Simple, so tiles align
@@ -28,7 +27,7 @@ def choose_scale(data: DataStatistics, work: float) -> Choice:
 def choose_network(
     data: DataStatistics, work: float, pretrained: bool, scale: float
 ) -> list[Choice]:
-    ample, thickness = work >= _AMPLE_WORK, data.thickness * scale
+    ample, thickness = work >= AMPLE_WORK, data.thickness * scale
     # The coarsest stride that can still draw the thinnest class; one finer when time allows.
     level = max(min(int(math.log2(max(2 * thickness, 1))), 2) - ample, 0)
     if pretrained:
@@ -59,10 +58,14 @@ def choose_recipe(data: DataStatistics, work: float, scale: float) -> list[Choic
         Choice("INPUT.CROP.TYPE", "absolute", ""),
         Choice("INPUT.CROP.RARE_CLASS_SHARE", rare, rarest),
         *_choose_augmentation(data, passes=work / (data.pixels * scale**2)),
-        Choice("SOLVER.OPTIMIZER", "AdamW", "Needs no tuning for a short run"),
+        Choice("SOLVER.OPTIMIZER", "Muon", "Learns the most from few steps"),
         Choice("SOLVER.BASE_LR", 0.003, ""),
         Choice("SOLVER.WEIGHT_DECAY", 0.01, ""),
     ]
+
+
+def choose_loss(data: DataStatistics) -> list[Choice]:
+    return [Choice(_HEAD + "DICE_WEIGHT", 1.0, "Beside cross-entropy; it weighs all classes alike")]
 
 
 def batch_choices(

@@ -1,10 +1,13 @@
 """Measures how fast this machine runs a config."""
 
 import contextlib
+import functools
 import gc
 import math
 import statistics
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from detectron2.config import CfgNode
@@ -12,7 +15,7 @@ from detectron2.modeling import build_model
 from torch import nn
 
 from ..data.dataset import Data
-from ..devices import kernel_choices_restored
+from ..devices import fast_dtype, kernel_choices_restored
 from ..engine.run.normalisation import normalise_by
 from ..engine.solver import build_optimizer, build_step
 from ..engine.step.path import iterations_worth_compiling
@@ -20,9 +23,22 @@ from ..hardware import release_freed_memory
 from ..inference.runtimes.pytorch.segmenter import Segmenter
 from ..loading.loader import build_train_loader
 from ..metadata.info import DataInfo
-from ..modeling.segmentor import initialize_from_data
+from ..modeling.encoders.transformer import Transformer
+from ..modeling.segmentor import find_transformer, initialize_from_data
+from ..modeling.teacher import attach_teacher
+from ..regions.matching import count_regions
 
-_REPORT_FACTOR = 1.5  # The last evaluation also counts regions and draws pictures.
+_REPORT_SECONDS = 1.0  # Drawing the pictures, and saving the model twice
+_TIMED_SIDE = 640  # At the network's scale; past one window of a transformer
+
+
+class Scoring(NamedTuple):
+    """Seconds, on one device."""
+
+    size: tuple[int, int]  # The height and width of a typical image
+    image: float  # To predict that one
+    once: float  # To predict all validation images
+    report: float  # What the last evaluation takes beyond that
 
 
 def step_seconds(
@@ -42,6 +58,9 @@ def _time_steps(cfg: CfgNode, data: Data, window: float, iterations: int) -> tup
     cfg = cfg.clone()
     cfg.SOLVER.MAX_ITER = iterations
     model, loader = _scaled_model(cfg, data.info), build_train_loader(cfg, dataset=data.train)
+    attach_teacher(cfg, model)
+    if cfg.DATALOADER.CACHED_MEGAPIXELS > 0:
+        _skip_transformer(model)
     step = build_step(cfg, model, build_optimizer(cfg, model), loader)
     on_gpu = step.device.type == "cuda"
     with contextlib.closing(loader.batches(0)) as batches:
@@ -63,19 +82,63 @@ def _time_steps(cfg: CfgNode, data: Data, window: float, iterations: int) -> tup
     return statistics.median(times), length
 
 
-def evaluation_seconds(cfg: CfgNode, data: Data, run_seconds: float) -> tuple[float, float]:
-    """Under the default TEST.EVAL_PERIOD: all periodic evaluations together, and the last one."""
-    if not data.test:
-        return 0.0, 0.0
+def scoring_seconds(cfg: CfgNode, data: Data) -> Scoring:
+    dataset = data.test[0] if data.test else data.train
+    assert dataset
+    index = int(dataset.sizes.prod(1).argsort()[len(dataset) // 2])
     segmenter = Segmenter.from_config(cfg, _scaled_model(cfg, data.info), data.info)
-    image = data.test[0].load(0)[0][:1024, :1024]
-    for _ in range(2):  # The first call warms up.
-        began = time.perf_counter()
-        segmenter.labels(image).cpu()
-    pixels = sum(int(dataset.sizes.prod(1).sum()) for dataset in data.test)
-    once = (time.perf_counter() - began) * pixels / math.prod(image.shape[:2])
-    periodic = min(9, run_seconds // 30, 1 + 0.05 * run_seconds / once)
-    return once * periodic, once * _REPORT_FACTOR
+    on_gpu = segmenter.device.type == "cuda"
+    side = 2048 if on_gpu else round(min(_TIMED_SIDE / cfg.INPUT.SCALE_FACTOR, 2048))
+    image, truth = (array[:side, :side] for array in dataset.load(index))
+    seconds = _warm_seconds(lambda: segmenter.labels(image).cpu()) / truth.size
+    counting = _warm_seconds(
+        lambda: count_regions(
+            truth.clip(max=1), truth, data.info.num_classes, data.info.ignore_value
+        )
+    )
+    pixels = sum(int(part.sizes.prod(1).sum()) for part in data.test)
+    report = _REPORT_SECONDS * bool(data.test) + counting * pixels / truth.size
+    height, width = dataset.sizes[index].tolist()
+    return Scoring((height, width), seconds * height * width, seconds * pixels, report)
+
+
+def caching_seconds(cfg: CfgNode) -> float:
+    megapixels = cfg.DATALOADER.CACHED_MEGAPIXELS
+    return 1e6 * megapixels * transformer_seconds(cfg) if megapixels > 0 else 0.0
+
+
+def transformer_seconds(cfg: CfgNode, default: str = "") -> float:
+    """For each pixel, of the config's frozen transformer or, if it has none, of the `default`."""
+    keys = cfg.MODEL.TEACHER if cfg.MODEL.TEACHER.TRANSFORMER else cfg.MODEL.BACKBONE
+    name, device = keys.TRANSFORMER or default, torch.device(cfg.MODEL.DEVICE)
+    dtype = torch.float32 if cfg.SOLVER.EAGER else fast_dtype(device)
+    return _transformer_seconds(name, keys.TRANSFORMER_BLOCKS, device, dtype) if name else 0.0
+
+
+@functools.cache
+@torch.no_grad()
+def _transformer_seconds(name: str, blocks: int, device: torch.device, dtype: torch.dtype) -> float:
+    transformer = Transformer(name, 3, 16, blocks, pretrained=False).to(device).eval()
+    transformer.prepare_inference(dtype)
+    images = torch.randn(8 if device.type == "cuda" else 1, 3, 384, 384, device=device)
+    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+        return _warm_seconds(lambda: transformer(images).sum().item()) / images[:, 0].numel()
+
+
+def _warm_seconds(work: Callable[[], object]) -> float:
+    work()
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def _skip_transformer(model: nn.Module) -> None:
+    """Have it give ones at no cost, as the steps that read cached views find it."""
+    if transformer := find_transformer(model):
+        width, stride = transformer.width, transformer.stride
+        vars(transformer)["forward"] = lambda x: x.new_ones(
+            len(x), x.shape[2] // stride, x.shape[3] // stride, width
+        ).permute(0, 3, 1, 2)
 
 
 def _scaled_model(cfg: CfgNode, info: DataInfo) -> nn.Module:

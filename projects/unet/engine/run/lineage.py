@@ -31,9 +31,9 @@ def peek_ancestor(cfg: CfgNode) -> Checkpoint | None:
     return None
 
 
-def open_training_data(cfg: CfgNode, ancestor: Checkpoint | None) -> Data:
+def open_training_data(cfg: CfgNode, ancestor: Checkpoint | None, unlabelled: str = "") -> Data:
     """Open the data so that images which `ancestor` was trained on stay out of the test split."""
-    prepare = functools.partial(prepare_data, cfg, unlabelled=cfg.DATASETS.UNLABELLED)
+    prepare = functools.partial(prepare_data, cfg, unlabelled=unlabelled or cfg.DATASETS.UNLABELLED)
     if not ancestor or not ancestor.info:
         return prepare()
     resumes = ancestor.path in RunFolder(cfg.OUTPUT_DIR).checkpoints()

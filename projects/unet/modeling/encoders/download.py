@@ -24,6 +24,15 @@ def create_model(key: str, name: str, pretrained: bool, **options: Any) -> Any:
         ) from error
 
 
+def can_download(name: str) -> bool:
+    """Whether the model's published weights are in the cache, or have now been put there."""
+    try:
+        create_model("ENCODER", name, pretrained=True)
+    except UserError:
+        return False
+    return True
+
+
 def _from_cache_or_hub(name: str, pretrained: bool, **options: Any) -> Any:
     """`timm.create_model`, which on its own retries a silent network for many minutes."""
     import timm

@@ -66,7 +66,7 @@ class InferenceNetwork:
         if not eager:
             self._model.to(memory_format=torch.channels_last)
             if transformer := find_transformer(self._model):
-                transformer.cast_once(self.dtype)
+                transformer.prepare_inference(self.dtype)
         self._fused = is_unet(model) and not eager
         if self._fused:
             fold = on_gpu if fold is None else fold

@@ -23,6 +23,8 @@ from ....io.files import write_atomically
 from ....io.raster import Raster
 from ....metadata.info import DataInfo
 from ....metadata.model_input import conform_raster
+from ....modeling.encoders.windows import WINDOW
+from ....modeling.segmentor import find_transformer
 from ...no_data import mark_scores, no_data_label
 from ..pytorch.segmenter import Segmenter
 from .graph import Deployed, no_data_values
@@ -54,8 +56,10 @@ def export_onnx(checkpoint: str | Path, output: str | Path, probabilities: bool 
     cfg.merge_from_list(["TEST.MODE", "whole", "SOLVER.EAGER", True])
     segmenter = Segmenter.from_config(cfg, model, info)
 
-    graph = _trace(Deployed(model, segmenter), info)
-    difference = check_onnx(graph.SerializeToString(), segmenter)
+    side = _side_of_two_windows(model, segmenter)
+    graph = _trace(Deployed(model, segmenter), info, side)
+    strips = [(1, 2 * side, 40), (1, 40, side)] if side else []
+    difference = check_onnx(graph.SerializeToString(), segmenter, [*_PROBES, *strips])
     if not probabilities:
         graph = onnx.utils.Extractor(graph).extract_model(["image"], ["labels"])
     onnx.helper.set_model_props(graph, {key: json.dumps(v) for key, v in _metadata(info).items()})
@@ -112,8 +116,17 @@ def _backup_for(path: Path) -> Path | None:
     )
 
 
-def _trace(deployed: Deployed, info: DataInfo) -> Any:
-    example = torch.from_numpy(_probe(info, 2, 203, 277))
+def _side_of_two_windows(model: nn.Module, segmenter: Segmenter) -> int:
+    """The side of an image that the model's transformer takes in several windows; or 0."""
+    if not (transformer := find_transformer(model)):
+        return 0
+    seen = min(min(view.resized(1000, 1000)) for view in segmenter.views())
+    return (WINDOW + 2) * transformer.stride * 1000 // seen
+
+
+def _trace(deployed: Deployed, info: DataInfo, least_side: int) -> Any:
+    # The tracer would take a count of 1, such as a single window, for a constant.
+    example = torch.from_numpy(_probe(info, 2, max(203, least_side), max(277, least_side + 74)))
     free = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)
     try:
         with _quiet():
