@@ -42,5 +42,5 @@ setup(
         "timm",
         "tqdm",
     ],
-    extras_require={"peers": ["segmentation-models-pytorch", "monai"]},
+    extras_require={"peers": ["segmentation-models-pytorch", "monai", "nnunetv2"]},
 )

@@ -36,6 +36,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--folder", type=Path, help="keep the generated data here, for the next run")
     add("--data", nargs="+", default=[], metavar="DATASET", help="for accuracy")
     add("--minutes", type=float, default=10, help="for accuracy: each contender's budget")
+    add("--beside", default="", metavar="CHECKOUT", help="for accuracy: another commit's planner")
     args = parser.parse_args(argv)
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
@@ -61,6 +62,7 @@ def main(argv: list[str] | None = None) -> int:
             contenders=args.contenders,
             data=args.data,
             minutes=args.minutes,
+            beside=args.beside,
         )
         for suite in args.suites or SPEED:
             SUITES[suite](options)

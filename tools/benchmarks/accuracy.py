@@ -1,20 +1,23 @@
-"""Train for a time budget, and score on the validation split: the planner beside two baselines.
+"""Train for a time budget, and score on the validation split: the planner beside its peers.
 
+fast: the planner with --fast. beside: the planner of another checkout. nnU-Net: see peer_nnunet.py.
 plain: UNet-DS8-Semantic's recipe through the stock model's forward, in fp32.
 smp: segmentation_models.pytorch's UNet on a pretrained ResNet-18, with AdamW, cross-entropy and
 Dice, mixed precision and channels_last.
 
-The baselines read the product's cache and use Detectron2's augmentations. Their cosine schedule
+plain and smp read the product's cache and use Detectron2's augmentations. Their cosine schedule
 follows the clock, and only their training counts toward the budget.
 """
 
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +36,8 @@ from unet.modeling.backbone import pad_to_multiple
 from unet.modeling.confusion import confusion_matrix
 from unet.modeling.segmentor import dense_logits
 
-from .race import DEVICE, Options, autocast
+from . import peer_nnunet
+from .race import DEVICE, Options, autocast, isolated
 from .table import print_header, print_row
 
 Result = tuple[float, int]  # mIoU and steps
@@ -135,17 +139,27 @@ def smp(name: str, minutes: float) -> Result:
     return score(model, logits, data), steps
 
 
-def planned(name: str, minutes: float) -> Result:
-    with tempfile.TemporaryDirectory() as output:
-        command = [sys.executable, "-m", "unet_command", "train", "--data", name]
+def planned(name: str, minutes: float, flags: Sequence[str] = (), checkout: str = "") -> Result:
+    code = {"PYTHONPATH": os.path.join(checkout, "projects")} if checkout else {}
+    with tempfile.TemporaryDirectory() as output, tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-m", "unet_command", "train", "--data", name, *flags]
         command += ["--minutes", str(minutes), "SEED", "0", "OUTPUT_DIR", output]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        command += ["DATALOADER.CACHE_DIR", cache]  # So that no earlier run's views are found
+        subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | code)
         last = json.loads(Path(output, "metrics.json").read_text().splitlines()[-1])
     return last["sem_seg/mIoU"], last["iteration"]
 
 
+def nnunet(name: str, minutes: float) -> Result:
+    return isolated(peer_nnunet.train_and_score, os.path.abspath(name), minutes)
+
+
 def run(options: Options) -> None:
-    contenders = {"unet": planned, "smp": smp, "plain": plain}
+    contenders: dict[str, Callable[[str, float], Result]] = {"unet": planned}
+    contenders["fast"] = partial(planned, flags=["--fast"])
+    if options.beside:
+        contenders["beside"] = partial(planned, checkout=options.beside)
+    contenders |= {"smp": smp, "nnU-Net": nnunet, "plain": plain}
     names = options.chosen_contenders(list(contenders))
     keep_freed_memory()  # The baselines get the product's allocator setting too.
     print_header(f"mIoU after {options.minutes:g} minutes (steps, minutes in all)", names)

@@ -24,6 +24,7 @@ DEVICE = torch.device(best_device())
 ON_GPU = DEVICE.type == "cuda"
 _LONG_SECONDS = 15  # A call that takes longer is warm after the first.
 _PACKAGES = {"MONAI": "monai", "compiled": "monai", "smp": "segmentation_models_pytorch"}
+_LAZY = {"nnU-Net": "nnunetv2"}  # Not preloaded: it reads its folders from the environment.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Options:
     contenders: Sequence[str] = ()
     data: Sequence[str] = ()
     minutes: float = 10
+    beside: str = ""
 
     def chosen_rows(self, rows: Mapping[str, T]) -> dict[str, T]:
         return {name: row for name, row in rows.items() if not self.rows or name in self.rows}
@@ -41,7 +43,7 @@ class Options:
     def chosen_contenders(self, names: Sequence[str]) -> list[str]:
         """`torch.compile` runs on a CPU only when it is asked for, as it slows the peers there."""
         wanted = self.contenders or [n for n in names if ON_GPU or "compiled" not in n]
-        return [n for n in names if n in wanted and find_spec(_PACKAGES.get(n, "torch"))]
+        return [n for n in names if n in wanted and find_spec((_PACKAGES | _LAZY).get(n, "torch"))]
 
 
 class Timing(NamedTuple):

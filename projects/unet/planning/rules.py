@@ -9,7 +9,7 @@ from .statistics import DataStatistics
 ENCODER = "resnet18.a1_in1k"
 _BACKBONE, _HEAD = "MODEL.BACKBONE.", "MODEL.SEM_SEG_HEAD."
 AMPLE_WORK = 5e9  # From here on a deeper network, at a finer stride, has time to converge.
-_KEPT_THICKNESS = 8
+_KEPT_THICKNESS = {False: 5, True: 8}  # In pixels, by whether the work is ample
 _WANTED_STEPS = 2500
 _SCALE_FACTORS = (1 / 4, 1 / 3, 2 / 5, 1 / 2, 3 / 5, 2 / 3, 7 / 10, 3 / 4)  # Simple, so tiles align
 _SMALL_CROP, _SMALLEST_CROP = 128, 64
@@ -17,7 +17,8 @@ _SMALL_CROP, _SMALLEST_CROP = 128, 64
 
 def choose_scale(data: DataStatistics, work: float) -> Choice:
     """Shrink as far as the thinnest class allows, while the shorter side holds two crops."""
-    least = max(_KEPT_THICKNESS / data.thickness, 2 * _crop_side(work) / data.short_side)
+    kept = _KEPT_THICKNESS[work >= AMPLE_WORK]
+    least = max(kept / data.thickness, 2 * _crop_side(work) / data.short_side)
     factor = next((factor for factor in _SCALE_FACTORS if factor >= least), 1.0)
     shrunk = f"In prediction too; {data.thinnest} stays thick enough to see"
     reason = shrunk if factor < 1 else "Native scale: shrinking would lose detail"
@@ -59,6 +60,7 @@ def choose_recipe(data: DataStatistics, work: float, scale: float) -> list[Choic
         Choice("INPUT.CROP.RARE_CLASS_SHARE", rare, rarest),
         *_choose_augmentation(data, passes=work / (data.pixels * scale**2)),
         Choice("SOLVER.OPTIMIZER", "Muon", "Learns the most from few steps"),
+        Choice("SOLVER.LR_SCHEDULER_NAME", "WarmupPolyLR", ""),
         Choice("SOLVER.BASE_LR", 0.003, ""),
         Choice("SOLVER.WEIGHT_DECAY", 0.01, ""),
     ]
