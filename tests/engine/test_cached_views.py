@@ -4,7 +4,7 @@ import torch
 from engine_helpers import write_blocks
 from PIL import Image
 
-from unet.engine.cached_views import with_cached_views
+from unet.engine.cached_views import with_cached_tokens
 from unet.engine.trainer import UnetTrainer
 from unet.loading.view_loader import ViewLoader
 from unet.modeling.encoders.transformer import Transformer
@@ -22,7 +22,7 @@ CACHED = VIT | {"DATALOADER__CACHED_MEGAPIXELS": 0.02}
 
 def loader_of(runs, name="out", **settings):
     trainer = runs.trainer(name, **CACHED | settings)
-    return with_cached_views(trainer.cfg, trainer.model, trainer.data_loader)
+    return with_cached_tokens(trainer.cfg, trainer.model, trainer.data_loader)
 
 
 @pytest.fixture

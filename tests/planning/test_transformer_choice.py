@@ -54,7 +54,7 @@ def test_caching_takes_its_share_of_the_budget_from_the_steps(plan):
         ([], 0.1, "3 seconds on the validation images"),
         ([], 0.3, "too few views"),
         (["DATALOADER.CACHE_GB", 1e-4], 1, "too few views"),
-        (["INPUT.AUG.CUTMIX", 0.5], 1, "cannot be cached"),
+        (["INPUT.AUG.CUTMIX", 0.5], 1, "no views can be cached"),
         (["MODEL.BACKBONE.TRANSFORMER", ""], 1, "test_resnet"),
     ],
 )
@@ -74,7 +74,7 @@ def test_a_plan_goes_on_without_what_cannot_be_downloaded(plan, monkeypatch, cap
     assert roles(plan()) == ("", "")
     cfg = plan("--unlabelled", "more/images")
     assert roles(cfg) == ("", "") and not cfg.DATASETS.UNLABELLED
-    assert "no teacher and no unlabelled images" in capsys.readouterr().out
+    assert "The unlabelled images are not used" in capsys.readouterr().out
 
 
 def test_fine_tuning_keeps_a_transformer_or_its_absence(plan, capsys):

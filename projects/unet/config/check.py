@@ -66,7 +66,7 @@ _IGNORED: dict[str, list[tuple[tuple[Any, ...], str, str, str]]] = {
         ((_POLY, _STEPS, _FIXED_STEPS), "SOLVER.", "BASE_LR_END", f"use {_COSINE}"),
     ],
     "MODEL.BACKBONE.TRANSFORMER": [(("",), "", _TRANSFORMERS_KEYS, "name a timm ViT there")],
-    _TEACHER: [(("",), "", f"{_TEACHER}_ DATASETS.UNLABELLED", "name a timm ViT there")],
+    _TEACHER: [(("",), "", "MODEL.TEACHER. DATASETS.UNLABELLED", "name a timm ViT there")],
     "SOLVER.OPTIMIZER": [
         (("AdamW",), "SOLVER.", "MOMENTUM", "use SGD or Muon"),
         (("AdamW", "Muon"), "SOLVER.", "NESTEROV", "use SGD"),
@@ -86,6 +86,8 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError(f"SOLVER.EMA_DECAY must be below 1, not {cfg.SOLVER.EMA_DECAY}.")
     if cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE not in ("value", "norm", "full_model"):
         raise UserError("SOLVER.CLIP_GRADIENTS.CLIP_TYPE must be value, norm or full_model.")
+    if cfg.MODEL.TEACHER.TRANSFORMER:
+        _check_teacher(cfg)
     if cfg.TEST.PRECISE_BN.ENABLED:
         raise UserError("TEST.PRECISE_BN is not supported.")
     if not 0.01 <= cfg.INPUT.SCALE_FACTOR <= 8:
@@ -94,6 +96,15 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError(
             "INPUT.SCALE_FACTOR and a size in pixels (MIN_SIZE_TRAIN or LETTERBOX) both resize the "
             "images. Set INPUT.SCALE_FACTOR 1, or leave the size out."
+        )
+
+
+def _check_teacher(cfg: CfgNode) -> None:
+    if cfg.MODEL.BACKBONE.TRANSFORMER:
+        raise UserError("MODEL.TEACHER teaches a UNet with no MODEL.BACKBONE.TRANSFORMER.")
+    if min(cfg.MODEL.TEACHER.MAX_ITER, cfg.DATALOADER.CACHED_MEGAPIXELS) <= 0:
+        raise UserError(
+            "A teacher needs MODEL.TEACHER.MAX_ITER, and DATALOADER.CACHED_MEGAPIXELS to label."
         )
 
 
@@ -141,7 +152,8 @@ def _true_anyway(cfg: CfgNode) -> dict[str, Any]:
     true["MODEL.POINT_HEAD.NUM_CLASSES"] = cfg.MODEL.POINT_HEAD.NUM_CLASSES  # A run fills it in.
     if levels := [int(name[-1]) for name in map(str, head.IN_FEATURES) if name[-1:].isdecimal()]:
         true[_HEAD + "COMMON_STRIDE"] = 2 ** min(levels)
-    if cfg.MODEL.TEACHER.TRANSFORMER:  # These two then mean the teacher's.
+    if cfg.MODEL.TEACHER.TRANSFORMER:  # These then serve the teacher.
+        true["MODEL.BACKBONE.TRANSFORMER_BLOCKS"] = cfg.MODEL.BACKBONE.TRANSFORMER_BLOCKS
         true["SOLVER.TRANSFORMER_LR_FACTOR"] = cfg.SOLVER.TRANSFORMER_LR_FACTOR
         true["DATALOADER.CACHED_MEGAPIXELS"] = cfg.DATALOADER.CACHED_MEGAPIXELS
     if head.CE_WEIGHT:

@@ -24,7 +24,7 @@ def add_unet_config(cfg: CfgNode) -> None:
     cfg.DATASETS.UNLABELLED = ""  # A folder of images with no masks, for MODEL.TEACHER to label
     cfg.DATALOADER.CACHE_DIR = ""  # Decoded images; "" is $XDG_CACHE_HOME/detectron2-unet
     cfg.DATALOADER.CACHE_GB = 50.0  # Disk budget of that folder; the rest is decoded when needed
-    cfg.DATALOADER.CACHED_MEGAPIXELS = 0.0  # Run a frozen transformer once, on this much; 0: always
+    cfg.DATALOADER.CACHED_MEGAPIXELS = 0.0  # Of views, for a frozen transformer or a teacher
 
 
 def _add_keys_of_git_main(cfg: CfgNode) -> None:
@@ -61,8 +61,10 @@ def _add_model(model: CfgNode) -> None:
     backbone.PRETRAINED = True  # Start a new run's ENCODER and TRANSFORMER from published weights
 
     teacher = model.TEACHER = CfgNode()
-    teacher.TRANSFORMER = ""  # Train the same UNet with this timm ViT too, and learn from it
-    teacher.TRANSFORMER_BLOCKS = 0  # Keep only its first so many blocks; 0: all
+    teacher.TRANSFORMER = ""  # First train the same UNet with this timm ViT, and learn from it
+    teacher.MAX_ITER = 0  # The steps of that run
+    teacher.CACHED_MEGAPIXELS = 0.0  # Its DATALOADER.CACHED_MEGAPIXELS
+    teacher.ZOOM = 1.0  # It sees the images this much larger
 
     head = model.SEM_SEG_HEAD
     head.NAME = "UnetSemSegHead"  # Or a stock head

@@ -126,8 +126,7 @@ class _Check:
         kept = open_unlabelled(
             folder, trained, tested, data.history, data.info, cache, self.problems
         )
-        data.taught = Dataset(folder, trained + kept, data.info, cache)
-        data.taught.labelled = sum(len(used) for _, used in trained)
+        data.unlabelled = Dataset(folder, kept, data.info, cache)
         data.history = data.history.extended(trained=fingerprints_of(kept))
 
 

@@ -30,7 +30,6 @@ class Dataset:
         facts = np.concatenate([split.scan.facts[used] for split, used in subsets])
         self.sizes = np.stack([facts["height"], facts["width"]], axis=1).astype(np.int64)
         self._pixel_sizes = facts["pixel_size"]
-        self.labelled = len(facts)  # Any images after these are for a teacher, and wholly void.
         self.has_no_data = any(store.has_no_data for store in self._stores)
         self.class_pixels = np.sum([s.class_pixels(used, info) for s, used in subsets], axis=0)
         # For each class, rows of (sample, y, x): a few of its pixels, for crops to aim at
@@ -121,4 +120,4 @@ class Data:
     history: History  # The model's, once it has trained on this data
     ancestry: History | None  # The model's before that; None for a format-1 checkpoint
     measured_mean: list[float]  # Of these images, where `info.mean` may be a saved model's
-    taught: Dataset | None = None  # `train`, and after it the unlabelled images
+    unlabelled: Dataset | None = None  # Its masks are void.

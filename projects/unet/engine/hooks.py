@@ -13,7 +13,6 @@ from torch import nn
 
 from ..checkpoint.files import Checkpoint
 from ..checkpoint.weights import load_all_weights
-from ..modeling.teacher import without_teacher
 from .distributed.ranks import on_main
 from .scoring import report_subject, score_with, write_reports
 
@@ -102,7 +101,7 @@ class Evaluation(HookBase):
         return best.score if best else None
 
     def _model_of(self, checkpoint: Checkpoint) -> nn.Module:
-        model = copy.deepcopy(without_teacher(self.trainer.model))
+        model = copy.deepcopy(self.trainer.model)
         load_all_weights(model, checkpoint)
         return model
 

@@ -30,9 +30,8 @@ from ..evaluation.evaluator import UnetEvaluator
 from ..inference.runtimes.pytorch.segmenter import Segmenter
 from ..loading.loader import TrainLoader, build_train_loader
 from ..modeling.segmentor import has_own_parts, overrides
-from ..modeling.teacher import attach_teacher
 from . import hooks, scoring, solver
-from .cached_views import with_cached_views
+from .cached_views import with_cached_tokens
 from .distributed.ranks import on_main
 from .distributed.signals import StopRequest, handling_stops
 from .handover import hand_over
@@ -46,6 +45,7 @@ from .run.start import find_start
 from .run.state import advance, current_lr
 from .step.losses import compute_losses
 from .stock_loader import check_stock_loader
+from .teaching import taught_loader
 
 logger = logging.getLogger(__name__)
 
@@ -71,8 +71,6 @@ class UnetTrainer(DefaultTrainer):
         if self._seed_was_drawn:
             cfg.SEED = on_main(lambda: secrets.randbelow(2**31))
         _refuse_test_loader(type(self))
-        if cfg.MODEL.TEACHER.TRANSFORMER and self.compute_losses is not compute_losses:
-            raise UserError("MODEL.TEACHER does not go with your own `compute_losses`.")
         ancestor = on_main(lambda: peek_ancestor(cfg))
         refuse_ignored_keys(cfg, ancestor.config if ancestor else None)
         self._ancestor_id = ancestor.run_id if ancestor else ""
@@ -88,7 +86,6 @@ class UnetTrainer(DefaultTrainer):
             )
         if self.data.test:  # Bad TEST keys must not wait for the first evaluation.
             Segmenter.from_config(cfg, self.model, self.data.info)
-        attach_teacher(cfg, self.model)
         self.optimizer = self.build_optimizer(cfg, self.model)
         self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
         self.steps, self.max_iter = 0, cfg.SOLVER.MAX_ITER
@@ -148,8 +145,6 @@ class UnetTrainer(DefaultTrainer):
         """Built late, since a resumed run brings its own seed."""
         _seed(self.cfg.SEED + comm.get_rank() + self.start_iter)
         loader = self._build_loader(self.cfg)
-        if self.data.taught and getattr(loader, "dataset", None) is not self.data.taught:
-            raise UserError("DATASETS.UNLABELLED needs a TrainLoader of the `dataset` it is given.")
         if isinstance(loader, TrainLoader):
             return loader
         check_stock_loader(loader, self.data.train_parts, self.cfg.INPUT.SCALE_FACTOR)
@@ -162,7 +157,7 @@ class UnetTrainer(DefaultTrainer):
 
     def _build_loader(self, cfg: CfgNode) -> Any:
         enter_in_catalogs(self.data)  # Another trainer may have entered its own under these names.
-        return hand_over(self.build_train_loader, cfg, dataset=self.data.taught or self.data.train)
+        return hand_over(self.build_train_loader, cfg, dataset=self.data.train)
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Claim OUTPUT_DIR. With `resume`, continue its run or that of MODEL.WEIGHTS.
@@ -220,7 +215,7 @@ class UnetTrainer(DefaultTrainer):
             stack.callback(self._release)
             stack.enter_context(kernel_choices_restored())
             # Before stops are handled: this may take minutes, and leaves nothing to save.
-            loader = with_cached_views(self.cfg, self.model, self.data_loader, self.compute_losses)
+            loader = self._loader_of_steps()
             self.storage = stack.enter_context(EventStorage(self.start_iter))
             stack.callback(self.after_train)
             stack.enter_context(handling_stops(self._stop_request))
@@ -232,6 +227,13 @@ class UnetTrainer(DefaultTrainer):
         if comm.is_main_process():
             verify_results(self.cfg, self.results)
         return self.results
+
+    def _loader_of_steps(self) -> Any:
+        if self.steps == self.max_iter:
+            return self.data_loader
+        if self.cfg.MODEL.TEACHER.TRANSFORMER:
+            return taught_loader(self, UnetTrainer)
+        return with_cached_tokens(self.cfg, self.model, self.data_loader, self.compute_losses)
 
     def _run_steps(self, loader: Any) -> None:
         self.step = solver.build_step(

@@ -1,4 +1,4 @@
-"""Batches of crops from cached views, each with its share of the transformer's tokens."""
+"""Batches of crops from cached views, each with its share of the frozen network's output."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,12 +22,12 @@ _NO_WARP = 14  # The columns of a placement, which `Warp` has no use for here
 
 
 class ViewCutter(Cutter):
-    """Cuts along the tokens' borders, and mirrors and turns pixels, labels and tokens alike."""
+    """Cuts along the output's grid, and mirrors and turns pixels, labels and output alike."""
 
     def __init__(self, recipe: Recipe, views: Views) -> None:
         super().__init__(replace(recipe, flip="none"), views.sizes, views.info)
         assert recipe.crop_size
-        self._stride, self._oriented = views.tokenizer.stride, recipe
+        self._stride, self._oriented = views.network.stride, recipe
         largest = -(-views.sizes.max(0) // self._stride) * self._stride
         largest = largest.max() if recipe.quarter_turns else largest
         height, width = np.minimum(recipe.crop_size, largest).astype(int).tolist()
@@ -47,7 +47,7 @@ class ViewCutter(Cutter):
         return jobs, np.zeros((len(jobs), _NO_WARP))
 
     def cut_view(self, job: Any, view: list[np.ndarray], windows: list[np.ndarray]) -> None:
-        """Overwrite the `windows` for an image, a mask and tokens, from those of a view."""
+        """Overwrite the `windows` for an image, a mask and an output, from those of a view."""
         corner, crop, transposed, flips = job
         units = 1, 1, self._stride
         for source, window, unit, blank in zip(view, windows, units, self._blanks, strict=True):
@@ -61,10 +61,10 @@ class ViewCutter(Cutter):
 
 
 class ViewAugment(BatchAugment):
-    """Changes only the colours, which the tokens do not see, and passes N,width,h,w of those on."""
+    """Changes only the colours, which the output does not see, and passes that on: N,width,h,w."""
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
-        return *super().forward(batch), batch["tokens"].permute(0, 3, 1, 2).float()
+        return *super().forward(batch), batch["output"].permute(0, 3, 1, 2).float()
 
 
 class _ViewMapper(UnetDatasetMapper):
@@ -91,11 +91,11 @@ class ViewLoader(TrainLoader):
         )
 
     def _empty_batch(self) -> Batch:
-        tokenizer = self.dataset.tokenizer
-        grid = (side // tokenizer.stride for side in self._cutter.layout.canvas)
-        tokens = torch.empty(len(self._slots), *grid, tokenizer.width, dtype=torch.float16)
-        return super()._empty_batch() | {"tokens": tokens}
+        network = self.dataset.network
+        grid = (side // network.stride for side in self._cutter.layout.canvas)
+        output = torch.empty(len(self._slots), *grid, network.width, dtype=torch.float16)
+        return super()._empty_batch() | {"output": output}
 
     def _cut(self, job: Any, index: int, batch: Batch, row: int) -> None:
-        windows = [*self._windows(batch, row), batch["tokens"].numpy()[row]]
+        windows = [*self._windows(batch, row), batch["output"].numpy()[row]]
         self._cutter.cut_view(job, self.dataset.load(index), windows)

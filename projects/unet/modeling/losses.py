@@ -85,4 +85,15 @@ class SegmentationLoss(nn.Module):
         return _all_reduce(torch.stack(sums)).unbind() if self.distributed else sums
 
 
+def imitation_loss(logits: Tensor, taught: Tensor) -> Tensor:
+    """Cross-entropy of logits N,K,H,W against a teacher's N,K,h,w, the more where it is sure.
+
+    The teacher's are all zero where a crop is padded.
+    """
+    coarse = F.avg_pool2d(logits.float().contiguous(), logits.shape[2] // taught.shape[2])
+    wanted = taught.contiguous().softmax(1)
+    weights = wanted.amax(1) * (taught != 0).any(1)
+    return -((wanted * coarse.log_softmax(1)).sum(1) * weights).mean()
+
+
 _all_reduce = torch.compiler.disable(differentiable_all_reduce)

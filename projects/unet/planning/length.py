@@ -30,13 +30,13 @@ def fit_length(
     if whole and scoring.once > _PERIODIC_SHARE * budget:
         reason = f"At the end only, as it takes about {scoring.once:.0f} seconds"
         periodic, choices = 0, [Choice("TEST.EVAL_PERIOD", 0, reason)]
-    caching = timing.caching_seconds(cfg)
 
     def end() -> float:
         return (began or time.monotonic()) + budget - scoring.once - scoring.report
 
     def fitting(seconds: float) -> int:
-        return int((end() - time.monotonic() - periodic - caching) / seconds)
+        others = periodic + timing.preparing_seconds(cfg, seconds)
+        return int((end() - time.monotonic() - others) / seconds)
 
     seconds, compiles_from = timing.step_seconds(cfg, data, window)
     steps = fitting(seconds)

@@ -10,7 +10,6 @@ from ..devices import free_memory
 from ..engine.distributed.launch import Processes
 from ..engine.step.losses import compute_losses
 from ..hardware import available_memory
-from ..modeling.teacher import attach_teacher
 
 _USABLE_SHARE = 0.8
 _PROCESS_BYTES = 600 << 20  # A further process with PyTorch loaded, or with its CUDA context
@@ -24,7 +23,6 @@ _PROBE_SIDE = 128
 def fitting_pixels(cfg: CfgNode, processes: Processes) -> float:
     """The pixels that a batch of all processes together may hold."""
     model, channels = build_model(cfg), len(cfg.MODEL.PIXEL_MEAN)
-    attach_teacher(cfg, model)
     copies = {True: _WEIGHT_COPIES, False: _FROZEN_COPIES}
     weights = sum(copies[weight.requires_grad] * weight.nbytes for weight in model.parameters())
     pixel_bytes = _PEAK_FACTOR * _kept_for_backward(model, channels) + _INPUT_BYTES * channels

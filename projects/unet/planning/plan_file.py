@@ -59,7 +59,7 @@ def apply_plan(
         folder.unlock()
     logger.info("Wrote the plan, with a reason for each choice, to %s", path)
     merge_file(cfg, path)
-    left_out = data.taught and not (cfg.DATASETS.UNLABELLED or given.DATASETS.UNLABELLED)
+    left_out = data.unlabelled and not (cfg.DATASETS.UNLABELLED or given.DATASETS.UNLABELLED)
     return None if left_out else data, Deadline(plan, path, kind)
 
 

@@ -55,9 +55,10 @@ def plan_config(
             "%s could not be downloaded: planning with no pretrained encoder.", rules.ENCODER
         )
 
-    def choose(work: float) -> tuple[list[Choice], float]:
+    def choose(work: float, zoom: Sequence[Choice] = ()) -> tuple[list[Choice], float]:
         """All but the transformer and the batch; and the scale."""
         chosen = [] if keeps_scale else given.saved_scale or [rules.choose_scale(statistics, work)]
+        chosen = [*chosen, *zoom]
         scale = _scale(given.with_choices(chosen), sizes)
         if given.sets_network:
             chosen = chosen + given.saved_network
@@ -81,8 +82,13 @@ def plan_config(
     work = 60 * minutes * _batch_pixels(lightest, sizes) / seconds
     chosen, scale = choose(work)
     best_batch = next(rules.batch_choices(statistics, work, pretrained, scale, processes.size))
-    room = Room(60 * minutes, work, scale, processes, pretrained)
-    chosen += choose_transformer(given, given.with_choices(chosen + best_batch), data, room, fast)
+    thickness = math.inf if keeps_scale or given.saved_scale else statistics.thickness
+    room = Room(60 * minutes, work, scale, thickness, processes, pretrained)
+    extra = choose_transformer(given, given.with_choices(chosen + best_batch), data, room, fast)
+    chosen, scale = choose(work, [choice for choice in extra if choice.key == "INPUT.SCALE_FACTOR"])
+    chosen += extra
+    if not given.with_choices(chosen).DATALOADER.CACHED_MEGAPIXELS:
+        chosen += rules.choose_mixing(statistics, work, scale)
     chosen = fit_batch(chosen, work, scale)
 
     planned = _on_one_device(given.with_choices(chosen), processes)

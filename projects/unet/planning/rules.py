@@ -10,6 +10,7 @@ ENCODER = "resnet18.a1_in1k"
 _BACKBONE, _HEAD = "MODEL.BACKBONE.", "MODEL.SEM_SEG_HEAD."
 AMPLE_WORK = 5e9  # From here on a deeper network, at a finer stride, has time to converge.
 _KEPT_THICKNESS = {False: 5, True: 8}  # In pixels, by whether the work is ample
+_MANY_PASSES = 100
 _WANTED_STEPS = 2500
 _SCALE_FACTORS = (1 / 4, 1 / 3, 2 / 5, 1 / 2, 3 / 5, 2 / 3, 7 / 10, 3 / 4)  # Simple, so tiles align
 _SMALL_CROP, _SMALLEST_CROP = 128, 64
@@ -66,6 +67,12 @@ def choose_recipe(data: DataStatistics, work: float, scale: float) -> list[Choic
     ]
 
 
+def choose_mixing(data: DataStatistics, work: float, scale: float) -> list[Choice]:
+    """For a run with no cached views, which cannot be mixed."""
+    many = work / (data.pixels * scale**2) >= _MANY_PASSES
+    return [Choice("INPUT.AUG.CUTMIX", 0.5, "Slows memorising the images")] * many
+
+
 def choose_loss(data: DataStatistics) -> list[Choice]:
     return [Choice(_HEAD + "DICE_WEIGHT", 1.0, "Beside cross-entropy; it weighs all classes alike")]
 
@@ -93,16 +100,14 @@ def batch_choices(
 
 
 def _choose_augmentation(data: DataStatistics, passes: float) -> list[Choice]:
-    strong = passes >= 100
-    reason = f"{'Strong' if strong else 'Light'}: each pixel is seen up to {passes:.0f} times"
+    strong = passes >= _MANY_PASSES
+    reason = f"{'Strong' if strong else 'Light'}: the time allows up to {passes:.1f} passes"
     jitter = [0.7, 1.3] if strong else [0.8, 1.2]
     choices = [
         Choice("INPUT.ENABLE_RANDOM_BRIGHTNESS", jitter, ""),
         Choice("INPUT.ENABLE_RANDOM_CONTRAST", jitter, ""),
         Choice("INPUT.AUG.SCALE", [0.67, 1.75] if strong else [0.8, 1.25], reason),
     ]
-    if strong:
-        choices.append(Choice("INPUT.AUG.CUTMIX", 0.5, "Slows memorising the images"))
     if strong and data.colour:
         choices.append(Choice("INPUT.AUG.SATURATION", 0.3, ""))
     return choices

@@ -25,10 +25,11 @@ from ..loading.loader import build_train_loader
 from ..metadata.info import DataInfo
 from ..modeling.encoders.transformer import Transformer
 from ..modeling.segmentor import find_transformer, initialize_from_data
-from ..modeling.teacher import attach_teacher
 from ..regions.matching import count_regions
 
 _REPORT_SECONDS = 1.0  # Drawing the pictures, and saving the model twice
+_HOST_SECONDS = 5e-8  # To cut and store a pixel of a view, on one core
+_TEACHER_FACTOR = 1.4  # A teacher's time, against its transformer's
 _TIMED_SIDE = 640  # At the network's scale; past one window of a transformer
 
 
@@ -58,7 +59,6 @@ def _time_steps(cfg: CfgNode, data: Data, window: float, iterations: int) -> tup
     cfg = cfg.clone()
     cfg.SOLVER.MAX_ITER = iterations
     model, loader = _scaled_model(cfg, data.info), build_train_loader(cfg, dataset=data.train)
-    attach_teacher(cfg, model)
     if cfg.DATALOADER.CACHED_MEGAPIXELS > 0:
         _skip_transformer(model)
     step = build_step(cfg, model, build_optimizer(cfg, model), loader)
@@ -102,17 +102,27 @@ def scoring_seconds(cfg: CfgNode, data: Data) -> Scoring:
     return Scoring((height, width), seconds * height * width, seconds * pixels, report)
 
 
-def caching_seconds(cfg: CfgNode) -> float:
-    megapixels = cfg.DATALOADER.CACHED_MEGAPIXELS
-    return 1e6 * megapixels * transformer_seconds(cfg) if megapixels > 0 else 0.0
+def preparing_seconds(cfg: CfgNode, step: float) -> float:
+    """What comes before the first step: caching views, and a teacher whose steps take `step`."""
+    teacher, pixels = cfg.MODEL.TEACHER, 1e6 * cfg.DATALOADER.CACHED_MEGAPIXELS
+    if not teacher.TRANSFORMER:
+        return pixels * view_seconds(cfg, cfg.MODEL.BACKBONE.TRANSFORMER) if pixels > 0 else 0
+    own = 1e6 * teacher.CACHED_MEGAPIXELS * view_seconds(cfg, teacher.TRANSFORMER)
+    labelling = pixels * view_seconds(cfg, teacher.TRANSFORMER, teacher.ZOOM)
+    return own + teacher.MAX_ITER * step + labelling
 
 
-def transformer_seconds(cfg: CfgNode, default: str = "") -> float:
-    """For each pixel, of the config's frozen transformer or, if it has none, of the `default`."""
-    keys = cfg.MODEL.TEACHER if cfg.MODEL.TEACHER.TRANSFORMER else cfg.MODEL.BACKBONE
-    name, device = keys.TRANSFORMER or default, torch.device(cfg.MODEL.DEVICE)
+def view_seconds(cfg: CfgNode, name: str, teachers_zoom: float = 0) -> float:
+    """For each pixel of a view: of the transformer `name`, or of a whole teacher around it."""
+    factor = _TEACHER_FACTOR * teachers_zoom**2 or 1
+    return transformer_seconds(cfg, name) * factor + _HOST_SECONDS
+
+
+def transformer_seconds(cfg: CfgNode, name: str) -> float:
+    """For each pixel, frozen."""
+    device = torch.device(cfg.MODEL.DEVICE)
     dtype = torch.float32 if cfg.SOLVER.EAGER else fast_dtype(device)
-    return _transformer_seconds(name, keys.TRANSFORMER_BLOCKS, device, dtype) if name else 0.0
+    return _transformer_seconds(name, cfg.MODEL.BACKBONE.TRANSFORMER_BLOCKS, device, dtype)
 
 
 @functools.cache

@@ -14,7 +14,6 @@ from ...checkpoint.weights import load_all_weights, load_matching_weights
 from ...errors import UserError
 from ...io.files import write_atomically
 from ...modeling.segmentor import encoder_parameters, initialize_from_data
-from ...modeling.teacher import without_teacher
 from ..distributed.ranks import on_main
 from .normalisation import normalise_as_saved, normalise_by
 from .progress import Diverged
@@ -119,7 +118,7 @@ class RunCheckpointer:
         trainer, weights, info = self._trainer, saved.weights, self._trainer.data.info
         if not self._take_normalisation(saved):
             weights = {name: tensor for name, tensor in weights.items() if _SCALING not in name}
-        encoder = set(encoder_parameters(trainer.model))  # A teacher's too, which starts anew
+        encoder = set(encoder_parameters(trainer.model))
         prepared = [
             name
             for name, tensor in trainer.model.state_dict(keep_vars=True).items()
@@ -127,7 +126,7 @@ class RunCheckpointer:
         ]
         if not set(prepared) <= set(weights):
             initialize_from_data(trainer.model, info.mean, info.std, info.max_value)
-        load_matching_weights(without_teacher(trainer.model), weights, saved.path)
+        load_matching_weights(trainer.model, weights, saved.path)
 
     def _take_normalisation(self, checkpoint: Checkpoint) -> bool:
         """Whether to keep the checkpoint's mean and deviation. Also sets a stock backbone's."""

@@ -17,10 +17,9 @@ def write_split(data: Data, folder: RunFolder) -> None:
         lines.append(f"- name: {json.dumps(dataset.name)}\n")
         lines += _listed(role, (record["file_name"] for record in dataset.records))
         lines += _listed("left_out", dataset.left_out) if dataset.left_out else []
-    if data.taught:
-        records = data.taught.records[data.taught.labelled :]
-        lines.append(f"- name: {json.dumps(data.taught.name)}\n")
-        lines += _listed("unlabelled", (record["file_name"] for record in records))
+    if data.unlabelled:
+        lines.append(f"- name: {json.dumps(data.unlabelled.name)}\n")
+        lines += _listed("unlabelled", (record["file_name"] for record in data.unlabelled.records))
     write_sealed(replaceable_path(folder.path / "split.yaml", _KIND), _KIND, "".join(lines))
 
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from ...modeling.backbone import pad_to_multiple
 from ...modeling.confusion import confusion_matrix
 from ...modeling.head import UnetSemSegHead
+from ...modeling.losses import imitation_loss
 from ...modeling.segmentor import is_segmentor, normalize, overrides
-from ...modeling.teacher import find_teacher, imitation_loss, without_teacher
 
 # The running training mIoU looks at every fourth row and column.
 _METRIC_STRIDE = 4
@@ -21,21 +21,20 @@ ComputeLosses = Callable[[nn.Module, Tensor, Tensor], Losses]
 
 
 def compute_losses(
-    model: SemanticSegmentor, images: Tensor, targets: Tensor, *tokens: Tensor
+    model: SemanticSegmentor, images: Tensor, targets: Tensor, cached: Tensor | None = None
 ) -> Losses:
     """What `SemanticSegmentor.forward` computes in training, on tensors, so it can be captured.
 
     Raw N,C,H,W images and N,H,W targets -> the named losses, and the logits if the head shows them.
-    Cached views also bring their `tokens`, for the backbone.
+    Views also bring a `cached` output: their transformer's tokens, or else a teacher's logits.
     """
     if not is_segmentor(model):
         pairs = zip(images, targets.long(), strict=True)
         return model([{"image": image, "sem_seg": target} for image, target in pairs]), None
-    if teacher := find_teacher(model):
-        return _taught_losses(without_teacher(model), teacher, images, targets, *tokens)
     backbone, head = model.backbone, model.sem_seg_head
     padded = pad_to_multiple(normalize(model, images), backbone.size_divisibility)
-    features = backbone(padded, *tokens)
+    has_tokens = cached is not None and backbone.transformer
+    features = backbone(padded, cached) if has_tokens else backbone(padded)
     targets = pad_to_multiple(targets, backbone.size_divisibility, head.ignore_value)
     methods = "forward", "aux_losses"
     if not isinstance(head, UnetSemSegHead) or overrides(head, UnetSemSegHead, *methods):
@@ -44,16 +43,9 @@ def compute_losses(
         labelled = (targets != head.ignore_value).any()
         return {name: torch.where(labelled, loss, 0) for name, loss in losses.items()}, None
     logits = head.layers(features)
-    return head.losses(logits, targets) | head.aux_losses(features, targets), logits
-
-
-def _taught_losses(
-    model: nn.Module, teacher: nn.Module, images: Tensor, targets: Tensor, *tokens: Tensor
-) -> Losses:
-    own, taught = compute_losses(teacher, images, targets, *tokens)
-    losses, logits = compute_losses(model, images, targets)
-    assert logits is not None and taught is not None
-    losses |= {"loss_teacher": own["loss_sem_seg"], "loss_taught": imitation_loss(logits, taught)}
+    losses = head.losses(logits, targets) | head.aux_losses(features, targets)
+    if cached is not None and not has_tokens:
+        losses["loss_taught"] = imitation_loss(logits, cached)
     return losses, logits
 
 
@@ -77,8 +69,8 @@ class BatchLosses(nn.Module):
         with torch.autocast(self.device_type, self.dtype, enabled=mixed, cache_enabled=False):
             if isinstance(batch, list) and not is_segmentor(model) and not self.is_overridden:
                 return model(batch), None
-            images, targets, *tokens = self._collate(batch) if isinstance(batch, list) else batch
-            losses, logits = self.compute(model, images, targets, *tokens)
+            images, targets, *cached = self._collate(batch) if isinstance(batch, list) else batch
+            losses, logits = self.compute(model, images, targets, *cached)
             matrix = None if logits is None else _confusion(model.sem_seg_head, logits, targets)
             return losses, matrix
 

@@ -15,7 +15,6 @@ from ...hardware import keep_freed_memory
 from ...modeling.fast.training import fast_for_training
 from ...modeling.head import UnetSemSegHead
 from ...modeling.segmentor import is_unet, overrides
-from ...modeling.teacher import without_teacher
 from .agreement import agree
 from .average import WeightAverage
 from .cuda_graph import Batch, GpuRunner
@@ -188,7 +187,7 @@ class TrainStep:
         if comm.get_world_size() > 1:
             for buffer in model.buffers():
                 dist.broadcast(buffer, src=0)
-        return without_teacher(model)
+        return model
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"scaler": self._scaler.state_dict()}

@@ -195,12 +195,10 @@ def fast_for_training(unet: SemanticSegmentor, fold: bool, user_losses: bool = F
         nn.ConvTranspose2d: TunedUp,
         nn.MaxPool2d: lambda _: TunedPool(),
     }
-    stand_ins: dict[nn.Module, nn.Module] = {}
-    for backbone in (part for part in unet.modules() if isinstance(part, UnetBackbone)):
-        if fold:
-            stand_ins |= merging_ups(foldable_blocks(backbone), FoldedBlock)
-        else:
-            stand_ins |= merging_ups(mergeable_blocks(backbone), MergedBlock)
+    if fold:
+        stand_ins = merging_ups(foldable_blocks(unet.backbone), FoldedBlock)
+    else:
+        stand_ins = merging_ups(mergeable_blocks(unet.backbone), MergedBlock)
     view = with_layers(unet, makers, stand_ins)
     if user_losses or overrides(unet.sem_seg_head, UnetSemSegHead, "forward", "aux_losses"):
         show_plain_features(view)
