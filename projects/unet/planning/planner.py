@@ -47,6 +47,8 @@ def plan_config(
     assert data.train
     logger.info("Planning a run of %g minutes ...", minutes)
     given, statistics, sizes = Given(cfg, opts), measure(data.train), data.train.sizes
+    if "INPUT.RANDOM_FLIP" in given.keys:  # The user knows the data's symmetry, turns included.
+        statistics = replace(statistics, flips=False, turns=False)
     keeps_scale = given.sets_scale or not has_own_parts(build_model(cfg))
     if given.sets_network or cfg.MODEL.WEIGHTS:
         pretrained = bool(cfg.MODEL.BACKBONE.ENCODER or cfg.MODEL.WEIGHTS)

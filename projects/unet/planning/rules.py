@@ -108,6 +108,10 @@ def _choose_augmentation(data: DataStatistics, passes: float) -> list[Choice]:
         Choice("INPUT.ENABLE_RANDOM_CONTRAST", jitter, ""),
         Choice("INPUT.AUG.SCALE", [0.67, 1.75] if strong else [0.8, 1.25], reason),
     ]
+    if data.flips:
+        choices.append(Choice("INPUT.RANDOM_FLIP", "both", "The images show no up"))
+    if data.turns:
+        choices.append(Choice("INPUT.AUG.QUARTER_TURNS", True, "No class turns into another"))
     if strong and data.colour:
         choices.append(Choice("INPUT.AUG.SATURATION", 0.3, ""))
     return choices

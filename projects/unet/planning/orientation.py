@@ -1,0 +1,82 @@
+"""Whether a data set may be flipped and turned, judged by fixed random filters."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..data.dataset import Dataset
+
+_IMAGES, _LEAST_IMAGES, _SIDE, _WIDTH = 32, 12, 64, 20
+_PATCHES, _MOST_CLASSES = 16, 32
+_MARGIN = 0.3  # Sets with an up gave 2 or more, and others 0.15 or less.
+
+
+def symmetries(dataset: Dataset) -> tuple[bool, bool]:
+    """Whether images may be flipped upside down, and whether also turned by quarters."""
+    classes = [k for k, rows in enumerate(dataset.anchors) if len(rows)]
+    if len(dataset) < _LEAST_IMAGES or len(classes) > _MOST_CLASSES or _has_up(dataset):
+        return False, False
+    patches = [_patches(dataset, class_id) for class_id in classes]
+    flips = not _confuses(patches, lambda x: x.flip(2))
+    return flips, flips and not _confuses(patches, lambda x: x.mT)
+
+
+def _has_up(dataset: Dataset) -> bool:
+    """Whether the images differ more surely from their upside-down than their mirrored selves."""
+    indices = np.unique(np.linspace(0, len(dataset) - 1, _IMAGES).astype(int))
+    images = torch.stack([_thumbnail(dataset.load(index)[0]) for index in indices])[:, None]
+    plain = _features(images)
+    upside_down, mirrored = (_effect(plain - _features(images.flip(dim))) for dim in (2, 3))
+    return upside_down - mirrored > _MARGIN
+
+
+def _confuses(patches: list[Tensor], change: Callable[[Tensor], Tensor]) -> bool:
+    """Whether it makes a class look like another, as a turn does to lengthwise and cross cracks."""
+    plain, changed = ([_features(f(x)) for x in patches] for f in (torch.clone, change))
+    spread = torch.cat([x - x.mean(0) for x in plain]).square().mean(0).sqrt()
+    spread = spread + 0.01 * spread.mean() + 1e-12
+    before, after = (torch.stack([x.mean(0) for x in side]) / spread for side in (plain, changed))
+    after += (before - after).mean(0)  # What all classes undergo, such as a grain, confuses none.
+    return bool((torch.cdist(after, before).argmin(1) != torch.arange(len(patches))).any())
+
+
+def _patches(dataset: Dataset, class_id: int) -> Tensor:
+    """N,2,side,side around pixels of the class: the grey image, and where the class is."""
+    anchors, patches = dataset.anchors[class_id], []
+    for index, y, x in anchors[np.unique(np.linspace(0, len(anchors) - 1, _PATCHES).astype(int))]:
+        image, mask = dataset.load(index)
+        side = min(_SIDE, *mask.shape)
+        top, left = np.clip([y - side // 2, x - side // 2], 0, np.subtract(mask.shape, side))
+        window = np.s_[top : top + side, left : left + side]
+        inside = mask[window][..., None] == class_id
+        patches.append(torch.stack([_thumbnail(image[window]), _thumbnail(inside)]))
+    return torch.stack(patches)
+
+
+def _thumbnail(image: np.ndarray) -> Tensor:
+    """H,W,C to a grey side,side of unit deviation."""
+    step = max(min(image.shape[:2]) // (4 * _SIDE), 1)
+    grey = image[::step, ::step].mean(2, dtype=np.float32)
+    small = torch.from_numpy(cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA))
+    return (small - small.mean()) / small.std().clamp(min=1e-12)
+
+
+def _features(images: Tensor) -> Tensor:
+    """N,C,H,W to N,F: each channel's mean responses to three layers of filters."""
+    generator, x, means = torch.Generator().manual_seed(0), images.flatten(0, 1)[:, None], []
+    for _ in range(3):
+        filters = torch.randn(_WIDTH, x.shape[1], 3, 3, generator=generator)
+        filters -= filters.mean((2, 3), keepdim=True)
+        x = F.avg_pool2d(F.conv2d(x, filters / filters[0].norm(), padding=1).relu(), 2)
+        means.append(x.mean((2, 3)))
+    return torch.cat(means, 1).view(len(images), -1)
+
+
+def _effect(differences: Tensor) -> float:
+    """The typical size of N,F differences' mean, in deviations, beyond what chance gives."""
+    sizes = differences.mean(0) / differences.std(0).clamp(min=1e-12)
+    return float((sizes.square().mean() - 1 / len(differences)).clamp(min=0).sqrt())
