@@ -1,5 +1,6 @@
 """From the arguments of `unet train` to its config. Each stage overrides those before it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from .checkpoint.folder import RunFolder
 from .config.check import refuse_ignored_keys
 from .config.files import find_config, load_config, stated_keys
 from .config.options import Options
-from .config.values import apply_overrides, default_config, saved_config
+from .config.values import apply_overrides, default_config, flatten, saved_config
 from .data.dataset import Data
 from .engine.lazy import from_lazy_config, load_lazy_config
 from .engine.run.config_file import is_own_result
@@ -20,16 +21,19 @@ from .planning.deadline import Deadline
 from .planning.plan_file import apply_plan
 from .shipped import shipped_folder
 
+# A plan may choose the parts that read these. The trainer refuses them if it has not.
+_OF_PLANS = re.compile("TRANSFORMER_|TEACHER|CACHED_|UNLABELLED|POLY_LR_")
+
 
 def resolve_config(options: Options) -> tuple[CfgNode, Data | None, Deadline | None]:
     """A planned run also gets the data that was opened for it, and the hook that keeps its time."""
     from_file = _from_file(options)
     given = _with_arguments(from_file.clone(), options)  # Enough to find the run and its data
-    _refuse_stated_keys(given, options)
+    only_data = options.data and not (options.config_file or options.eval_only)
+    _refuse_stated_keys(given, options, bool(only_data))
     saved = _from_checkpoint(given, options)
 
     cfg, data, deadline = saved or from_file, None, None
-    only_data = options.data and not (options.config_file or options.eval_only)
     if not saved and (options.minutes or only_data):
         data, deadline = apply_plan(cfg, given, options)
     cfg = _with_arguments(cfg, options)
@@ -96,11 +100,12 @@ def _use_data(cfg: CfgNode, options: Options, keep_test: bool = False) -> None:
         cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (options.data,), cfg.DATASETS.TEST * keep_test
 
 
-def _refuse_stated_keys(given: CfgNode, options: Options) -> None:
+def _refuse_stated_keys(given: CfgNode, options: Options, plans: bool) -> None:
     """Only here is it known which keys a new run's user wrote."""
     continues = (
         RunFolder(given.OUTPUT_DIR).checkpoints() or options.resume and options.names_weights
     )
     if not options.eval_only and not continues:
         in_file = stated_keys(find_config(options.config_file)) if options.config_file else set()
-        refuse_ignored_keys(given, stated=in_file | set(options.opts[::2]))
+        open_keys = {k: v for k, v in flatten(given).items() if plans and _OF_PLANS.search(k)}
+        refuse_ignored_keys(given, open_keys, stated=in_file | set(options.opts[::2]))

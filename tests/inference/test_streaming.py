@@ -101,9 +101,10 @@ def test_memory_does_not_grow_with_the_height(tmp_path, device, monkeypatch):
     assert peaks[2] - peaks[1] < 6000 * 300 / 2
 
 
-def test_a_timm_encoder_streams_in_bounded_windows(tmp_path, monkeypatch):
+@pytest.mark.parametrize("extra", [[], ["MODEL.BACKBONE.TRANSFORMER", "test_vit"]])
+def test_a_timm_encoder_streams_in_bounded_windows(tmp_path, monkeypatch, extra):
     monkeypatch.setattr(tiled_network, "_STREAMED_TILE_BYTES", 100 << 20)
-    predictor = Predictor(save_trained(tmp_path / "m.pth", TIMM), device="cpu")
+    predictor = Predictor(save_trained(tmp_path / "m.pth", TIMM + extra), device="cpu")
     image, windows = make_image(601, 477), []
     monkeypatch.setattr(
         tiled_network, "upload", lambda tiles, _: windows.append(tiles.shape) or tiles

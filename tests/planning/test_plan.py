@@ -24,7 +24,8 @@ def chosen(data, work):
     scale = rules.choose_scale(data, work)
     choices = [scale, *rules.choose_network(data, work, True, scale.value)]
     choices += rules.choose_recipe(data, work, scale.value)
-    choices += next(rules.batch_choices(data, work, True, scale.value, processes=1))
+    choices += rules.choose_mixing(data, work, scale.value)
+    choices += next(rules.batch_choices(data, work, scale.value, processes=1))
     return {key.split(".")[-1]: value for key, value, _ in choices}
 
 
@@ -43,19 +44,19 @@ def test_thickness_is_that_of_the_drawn_lines(tmp_path):
     ("thickness", "side", "factor"),
     [
         (64, 2048, 0.25),
-        (31, 2048, 0.3333),
-        (24, 2048, 0.3333),
-        (23, 2048, 0.4),
-        (15, 2048, 0.6),
-        (11.6, 2048, 0.7),
-        (11, 2048, 0.75),
-        (10, 2048, 1),
+        (19, 2048, 0.3333),
+        (14.5, 2048, 0.3333),
+        (14, 2048, 0.4),
+        (9, 2048, 0.6),
+        (7, 2048, 0.7),
+        (6.5, 2048, 0.75),
+        (6, 2048, 1),
         (64, 512, 0.5),
         (64, 383, 0.7),
         (64, 340, 1),
     ],
 )
-def test_shrinking_leaves_8_pixels_of_the_thinnest_class_and_two_crops(thickness, side, factor):
+def test_shrinking_leaves_5_pixels_of_the_thinnest_class_and_two_crops(thickness, side, factor):
     plan = chosen(dataclasses.replace(FRAMES, thickness=thickness, short_side=side), 3e8)
     assert (plan["SCALE_FACTOR"], plan["SIZE"]) == (factor, [128, 128])
     assert "MIN_SIZE_TRAIN" not in plan
@@ -79,6 +80,12 @@ def test_more_time_buys_context_depth_and_augmentation():
     assert short["SIZE"] < long["SIZE"]
     assert len(short["UNET_CHANNELS"]) < len(long["UNET_CHANNELS"])
     assert "CUTMIX" in long and "CUTMIX" not in short
+
+
+def test_images_are_flipped_and_turned_as_their_symmetry_allows():
+    assert not {"RANDOM_FLIP", "QUARTER_TURNS"} & set(chosen(FRAMES, 3e8))
+    plan = chosen(dataclasses.replace(FRAMES, flips=True, turns=True), 3e8)
+    assert (plan["RANDOM_FLIP"], plan["QUARTER_TURNS"]) == ("both", True)
 
 
 def test_rare_classes_are_sampled_more():

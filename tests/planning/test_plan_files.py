@@ -11,7 +11,7 @@ PLAN = Path("output/plan.yaml")
 
 
 def edit(path):
-    path.write_text(path.read_text().replace("BASE_LR: 0.003", "BASE_LR: 0.007"))
+    path.write_text(path.read_text().replace("BASE_LR: 0.005", "BASE_LR: 0.007"))
     return path.read_text()
 
 
@@ -32,7 +32,7 @@ def test_minutes_leave_the_plan_that_is_the_config(launched, edited):
     text = edit(PLAN) if edited else PLAN.read_text()
     assert main(["train", "--config-file", str(PLAN), "--minutes", "1"]) == 0
     solver = launched[-1][0].SOLVER
-    assert ("Muon", 0.007 if edited else 0.003) == (solver.OPTIMIZER, solver.BASE_LR)
+    assert ("Muon", 0.007 if edited else 0.005) == (solver.OPTIMIZER, solver.BASE_LR)
     assert solver.MAX_ITER <= 60
     assert PLAN.read_text() == text
 
@@ -45,7 +45,7 @@ def test_resuming_other_data_with_no_checkpoint_plans_anew(launched, edited):
     assert main(["train", "--data", "other", "--resume"]) == 0
     new = load_config("output/plan.resolved.yaml" if edited else PLAN)
     assert new.DATASETS.TRAIN == ("other:train",)
-    assert launched[-1][0].SOLVER.BASE_LR == 0.003
+    assert launched[-1][0].SOLVER.BASE_LR == 0.005
     if edited:
         assert PLAN.read_text() == text
         assert main(["train", "--data", "data", "--resume"]) == 0

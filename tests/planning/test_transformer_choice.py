@@ -1,9 +1,11 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from engine_helpers import write_blocks
 from inference_helpers import save_trained
+from PIL import Image
 
 import unet
 from unet.modeling.encoders.timm_encoder import TimmEncoder
@@ -67,6 +69,28 @@ def test_it_is_left_out_where_it_would_not_pay(plan, words, minutes, reason):
 def test_with_ample_time_it_runs_on_each_batch(plan):
     cfg = plan(minutes=1e5)
     assert roles(cfg) == ("test_vit", "") and not cfg.DATALOADER.CACHED_MEGAPIXELS
+
+
+def test_overrides_may_set_the_keys_of_the_planned_transformer(plan):
+    cfg = plan("SOLVER.TRANSFORMER_LR_FACTOR", 0.01, "MODEL.BACKBONE.TRANSFORMER_BLOCKS", 2)
+    assert roles(cfg) == ("test_vit", "") and not cfg.DATALOADER.CACHED_MEGAPIXELS
+
+
+def test_labels_alone_get_a_teacher_only_in_a_long_run(plan, monkeypatch):
+    assert roles(plan("--fast")) == ("", "test_vit")
+    monkeypatch.setattr(timing, "step_seconds", lambda *args, **kwargs: (30.0, float("inf")))
+    assert roles(plan("--fast")) == ("", "")
+    assert roles(plan("--unlabelled", "more/images")) == ("", "test_vit")
+
+
+def test_a_thin_class_is_enlarged_where_there_is_time(plan):
+    for path in Path("data/masks").rglob("*.png"):
+        mask = np.array(Image.open(path))
+        mask[:, 7] = 3
+        Image.fromarray(mask).save(path)
+    assert plan().INPUT.SCALE_FACTOR == 1.5
+    assert plan(minutes=0.42).INPUT.SCALE_FACTOR == plan("--fast").INPUT.SCALE_FACTOR == 1
+    assert plan("--fast", minutes=10).MODEL.TEACHER.ZOOM == 1.5
 
 
 def test_a_plan_goes_on_without_what_cannot_be_downloaded(plan, monkeypatch, capsys):

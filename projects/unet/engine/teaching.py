@@ -1,5 +1,6 @@
 """MODEL.TEACHER: a run of its own, whose model then labels the views that this one learns from."""
 
+import gc
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -60,6 +61,7 @@ def taught_loader(trainer: Any, teacher_trainer: type) -> ViewLoader:
         teacher.resume_or_load()
         teacher.train()
         del teacher
+        gc.collect()  # Freeing its CUDA graph while this run captures its own is an error.
         logs.start_log()
         on_main(lambda: logs.open_log_file(trainer.folder.path))
     stride = max(trainer.model.sem_seg_head.common_stride, _FINEST_STRIDE)
@@ -73,7 +75,8 @@ def taught_loader(trainer: Any, teacher_trainer: type) -> ViewLoader:
 
 
 def _frozen(cfg: CfgNode, path: Path, stride: int) -> FrozenNetwork:
-    model, info, _ = load_trained(path, device=cfg.MODEL.DEVICE)
+    model, info, _ = on_main(lambda: load_trained(path, device="cpu"))
+    model.to(cfg.MODEL.DEVICE)
     zoom, eager = cfg.MODEL.TEACHER.ZOOM, cfg.SOLVER.EAGER
     segmenter = Segmenter(model, info, scale_factor=zoom, eager=eager)
 

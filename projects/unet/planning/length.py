@@ -24,7 +24,7 @@ def fit_length(
     `cfg` holds one device's share of the batch. A `whole` plan may also turn evaluations off.
     """
     budget, choices = 60 * minutes, []
-    window = min(max(budget / 100, 0.5), 5)
+    window = min(max(budget / 200, 0.5), 5)
     scoring = timing.scoring_seconds(cfg, data)
     periodic = min(9 * scoring.once, budget // 30 * scoring.once, scoring.once + 0.05 * budget)
     if whole and scoring.once > _PERIODIC_SHARE * budget:

@@ -65,7 +65,7 @@ def plan_config(
         if given.sets_network:
             chosen = chosen + given.saved_network
         else:
-            chosen = chosen + rules.choose_network(statistics, work, pretrained, scale)
+            chosen = chosen + rules.choose_network(statistics, work, pretrained, scale, fast)
         chosen += rules.choose_recipe(statistics, work, scale)
         if given.with_choices(chosen).MODEL.SEM_SEG_HEAD.NAME == "UnetSemSegHead":
             chosen += rules.choose_loss(statistics)
@@ -73,7 +73,7 @@ def plan_config(
 
     def fit_batch(chosen: list[Choice], work: float, scale: float) -> list[Choice]:
         room = fitting_pixels(given.with_choices(chosen), processes)
-        for batch in rules.batch_choices(statistics, work, pretrained, scale, processes.size):
+        for batch in rules.batch_choices(statistics, work, scale, processes.size):
             if _batch_pixels(given.with_choices(chosen + batch), sizes) <= room:
                 break
         return chosen + batch
@@ -83,7 +83,7 @@ def plan_config(
     seconds, _ = timing.step_seconds(_on_one_device(lightest, processes), data, window=0.2)
     work = 60 * minutes * _batch_pixels(lightest, sizes) / seconds
     chosen, scale = choose(work)
-    best_batch = next(rules.batch_choices(statistics, work, pretrained, scale, processes.size))
+    best_batch = next(rules.batch_choices(statistics, work, scale, processes.size))
     thickness = math.inf if keeps_scale or given.saved_scale else statistics.thickness
     room = Room(60 * minutes, work, scale, thickness, processes, pretrained)
     extra = choose_transformer(given, given.with_choices(chosen + best_batch), data, room, fast)

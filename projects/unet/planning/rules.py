@@ -9,8 +9,9 @@ from .statistics import DataStatistics
 ENCODER = "resnet18.a1_in1k"
 _BACKBONE, _HEAD = "MODEL.BACKBONE.", "MODEL.SEM_SEG_HEAD."
 AMPLE_WORK = 5e9  # From here on a deeper network, at a finer stride, has time to converge.
-_KEPT_THICKNESS = {False: 5, True: 8}  # In pixels, by whether the work is ample
-_MANY_PASSES = 100
+_KEPT_THICKNESS = {False: 4.8, True: 8}  # In pixels, by whether the work is ample
+_SPARE_PASSES, _MANY_PASSES = 20, 100  # Over the data
+_THIN = 8
 _WANTED_STEPS = 2500
 _SCALE_FACTORS = (1 / 4, 1 / 3, 2 / 5, 1 / 2, 3 / 5, 2 / 3, 7 / 10, 3 / 4)  # Simple, so tiles align
 _SMALL_CROP, _SMALLEST_CROP = 128, 64
@@ -27,17 +28,18 @@ def choose_scale(data: DataStatistics, work: float) -> Choice:
 
 
 def choose_network(
-    data: DataStatistics, work: float, pretrained: bool, scale: float
+    data: DataStatistics, work: float, pretrained: bool, scale: float, fast: bool = False
 ) -> list[Choice]:
     ample, thickness = work >= AMPLE_WORK, data.thickness * scale
     # The coarsest stride that can still draw the thinnest class; one finer when time allows.
-    level = max(min(int(math.log2(max(2 * thickness, 1))), 2) - ample, 0)
+    has_spare_time = not fast and _passes(data, work, scale) >= _SPARE_PASSES
+    finer = ample or (has_spare_time and thickness < _THIN)
+    level = max(min(int(math.log2(max(2 * thickness, 1))), 2) - finer, 0)
     if pretrained:
         channels = [16, 32, 64, 128, 256, 512][: 5 + ample]
         encoder = Choice(_BACKBONE + "ENCODER", ENCODER, "Pretrained weights learn fastest")
     else:
         channels = [32, 64, 128, 256, 512] if ample else [16, 32, 64, 128, 256]
-        level = min(level, 1)
         encoder = Choice(_BACKBONE + "ENCODER", "", f"None, as {ENCODER} could not be downloaded")
     size = "Time allows a larger network" if ample else "A light network gets more steps"
     return [
@@ -59,17 +61,17 @@ def choose_recipe(data: DataStatistics, work: float, scale: float) -> list[Choic
         Choice("INPUT.CROP.ENABLED", True, ""),
         Choice("INPUT.CROP.TYPE", "absolute", ""),
         Choice("INPUT.CROP.RARE_CLASS_SHARE", rare, rarest),
-        *_choose_augmentation(data, passes=work / (data.pixels * scale**2)),
+        *_choose_augmentation(data, _passes(data, work, scale)),
         Choice("SOLVER.OPTIMIZER", "Muon", "Learns the most from few steps"),
         Choice("SOLVER.LR_SCHEDULER_NAME", "WarmupPolyLR", ""),
-        Choice("SOLVER.BASE_LR", 0.003, ""),
-        Choice("SOLVER.WEIGHT_DECAY", 0.01, ""),
+        Choice("SOLVER.BASE_LR", 0.005, ""),
+        Choice("SOLVER.WEIGHT_DECAY", 0.05, ""),
     ]
 
 
 def choose_mixing(data: DataStatistics, work: float, scale: float) -> list[Choice]:
     """For a run with no cached views, which cannot be mixed."""
-    many = work / (data.pixels * scale**2) >= _MANY_PASSES
+    many = _passes(data, work, scale) >= _MANY_PASSES
     return [Choice("INPUT.AUG.CUTMIX", 0.5, "Slows memorising the images")] * many
 
 
@@ -78,12 +80,12 @@ def choose_loss(data: DataStatistics) -> list[Choice]:
 
 
 def batch_choices(
-    data: DataStatistics, work: float, pretrained: bool, scale: float, processes: int
+    data: DataStatistics, work: float, scale: float, processes: int
 ) -> Iterator[list[Choice]]:
     """The best crop and batch, and then ever smaller ones, for a memory that is too small."""
-    crop = min(_crop_side(work, pretrained), math.ceil(data.short_side * scale / 32) * 32)
-    wanted = 16 if work / (16 * crop**2) >= 4 * _WANTED_STEPS else 8
-    share = math.ceil(wanted / processes)
+    crop = min(_crop_side(work), math.ceil(data.short_side * scale / 32) * 32)
+    crops = work / crop**2 / _WANTED_STEPS  # For each of the wanted steps
+    share = max(math.ceil((16 if crops >= 64 else 8 if crops >= 6 else 6) / processes), 2)
     crop_reason = "The most context that leaves enough steps"
     batch_reason = "Larger batches pay only in long runs"
     while True:
@@ -117,7 +119,9 @@ def _choose_augmentation(data: DataStatistics, passes: float) -> list[Choice]:
     return choices
 
 
-def _crop_side(work: float, pretrained: bool = True) -> int:
-    # From scratch, small crops teach a network to rely on their padded border.
-    least = 128 if pretrained else 192
-    return min(max(round(math.sqrt(work / (8 * _WANTED_STEPS)) / 32) * 32, least), 512)
+def _passes(data: DataStatistics, work: float, scale: float) -> float:
+    return work / (data.pixels * scale**2)
+
+
+def _crop_side(work: float) -> int:
+    return min(max(round(math.sqrt(work / (8 * _WANTED_STEPS)) / 32) * 32, _SMALL_CROP), 512)

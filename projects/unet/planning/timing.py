@@ -27,7 +27,7 @@ from ..modeling.encoders.transformer import Transformer
 from ..modeling.segmentor import find_transformer, initialize_from_data
 from ..regions.matching import count_regions
 
-_REPORT_SECONDS = 1.0  # Drawing the pictures, and saving the model twice
+_REPORT_SECONDS = 2.0  # Drawing the pictures, and saving the model twice
 _HOST_SECONDS = 5e-8  # To cut and store a pixel of a view, on one core
 _TEACHER_FACTOR = 1.4  # A teacher's time, against its transformer's
 _TIMED_SIDE = 640  # At the network's scale; past one window of a transformer
@@ -106,7 +106,8 @@ def preparing_seconds(cfg: CfgNode, step: float) -> float:
     """What comes before the first step: caching views, and a teacher whose steps take `step`."""
     teacher, pixels = cfg.MODEL.TEACHER, 1e6 * cfg.DATALOADER.CACHED_MEGAPIXELS
     if not teacher.TRANSFORMER:
-        return pixels * view_seconds(cfg, cfg.MODEL.BACKBONE.TRANSFORMER) if pixels > 0 else 0
+        name = cfg.MODEL.BACKBONE.TRANSFORMER
+        return pixels * view_seconds(cfg, name) if name and pixels > 0 else 0
     own = 1e6 * teacher.CACHED_MEGAPIXELS * view_seconds(cfg, teacher.TRANSFORMER)
     labelling = pixels * view_seconds(cfg, teacher.TRANSFORMER, teacher.ZOOM)
     return own + teacher.MAX_ITER * step + labelling

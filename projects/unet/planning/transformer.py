@@ -24,11 +24,12 @@ NAME = "vit_small_patch14_dinov2.lvd142m"
 _OWN, _TEACHER = "MODEL.BACKBONE.TRANSFORMER", "MODEL.TEACHER."
 _CACHED, _STRIDE = "DATALOADER.CACHED_MEGAPIXELS", 2 ** (LEVELS - 1)
 # Of the budget, at most
-_SCORING_SHARE, _CACHING_SHARE, _TEACHERS_STEPS, _TEACHERS_CACHING = 0.35, 0.25, 0.2, 0.07
+_SCORING_SHARE, _CACHING_SHARE, _TEACHERS_STEPS, _TEACHERS_CACHING = 0.35, 0.25, 0.17, 0.05
 _MOST_PASSES = 6  # Over the data, in views
 _LEAST_VIEWS = 5  # For each class
 _VIEW_PIXELS, _OUTPUT_BYTES = 512**2, 6  # The latter for each pixel
-_ZOOM, _THIN, _PASSES_TO_ZOOM = 1.5, 3, 4
+_ZOOM, _THIN, _PASSES_TO_ZOOM = 1.5, 3, 3
+_ZOOMED_SHARE = 0.25  # Of the budget, for scoring enlarged images
 _PASSES_TO_TEACH = 10  # With fewer, a model has more to learn from the labels themselves.
 
 
@@ -81,7 +82,7 @@ class _Planner:
             channels = [*self.cfg.MODEL.BACKBONE.UNET_CHANNELS[: LEVELS - 1], NECK]
             chosen.append(Choice("MODEL.BACKBONE.UNET_CHANNELS", channels, "It gives the last"))
         zoom = self._zoom()
-        zoom = zoom if zoom > 1 and self._scoring() * zoom**2 <= room.seconds / 4 else 1
+        zoom = zoom if zoom > 1 and self._scoring() * zoom**2 <= _ZOOMED_SHARE * room.seconds else 1
         if zoom > 1:
             chosen.append(Choice("INPUT.SCALE_FACTOR", zoom, "Finer tokens, for a thin class"))
         if not (room.runs_in_step or self.no_views or self.cfg.SOLVER.TRANSFORMER_LR_FACTOR):
@@ -100,16 +101,16 @@ class _Planner:
             if data.unlabelled:
                 logger.warning("The unlabelled images are not used, as %s.", reason)
             return [Choice(_TEACHER + "TRANSFORMER", "", f"None, as {reason}")]
-        zoom = self._zoom(_TEACHERS_STEPS)
+        whole = room.pixels_of(data.train, data.unlabelled)
+        zoom = self._zoom() if self._affordable(_CACHING_SHARE, _ZOOM) >= 2 * whole else 1.0
         steps = max(round(_TEACHERS_STEPS * room.work / self.batch_pixels), LEAST_STEPS)
         if "SOLVER.MAX_ITER" in self.given.keys:
             steps = min(steps, self.cfg.SOLVER.MAX_ITER)
-        most = _MOST_PASSES * room.pixels_of(data.train, data.unlabelled)
         chosen = [
             Choice(_TEACHER + "TRANSFORMER", self.name, "Teaches, and is not shipped"),
             Choice(_TEACHER + "MAX_ITER", steps, ""),
             Choice(_TEACHER + "ZOOM", zoom, "Finer tokens, for a thin class" * (zoom > 1)),
-            self._views(_CACHED, _CACHING_SHARE, most, zoom),
+            self._views(_CACHED, _CACHING_SHARE, _MOST_PASSES * whole, zoom),
         ]
         if not room.runs_in_step:
             most = _MOST_PASSES * room.pixels_of(data.train) * zoom**2
@@ -141,9 +142,8 @@ class _Planner:
                 return "the time or the cache would hold too few views"
         return "" if can_download(NAME) else f"{NAME} could not be downloaded"
 
-    def _zoom(self, share: float = 1) -> float:
-        """It costs its square in time, so it needs that `share` of the work to cover the data."""
-        has_time = share * self.passes / _ZOOM**2 >= _PASSES_TO_ZOOM
+    def _zoom(self) -> float:
+        has_time = self.passes / _ZOOM**2 >= _PASSES_TO_ZOOM
         return _ZOOM if has_time and self.room.thickness < _THIN else 1.0
 
     def _scoring(self) -> float:

@@ -113,6 +113,23 @@ def test_two_machines_need_no_shared_output_folder(runs, start):
     assert_gradients_of_one_process(runs)
 
 
+def test_two_machines_teach_with_muon_as_one_process_does(runs, start):
+    settings = EXACT | {"SOLVER__OPTIMIZER": "Muon", "SOLVER__BASE_LR": 0.003}
+    settings |= {"MODEL__BACKBONE__UNET_CHANNELS": [8, 32], "MODEL__BACKBONE__PRETRAINED": False}
+    settings |= {"MODEL__TEACHER__TRANSFORMER": "test_vit", "MODEL__TEACHER__MAX_ITER": 2}
+    settings |= {"MODEL__TEACHER__CACHED_MEGAPIXELS": 0.01, "DATALOADER__CACHED_MEGAPIXELS": 0.01}
+    flags = ["--num-machines", 2, "--dist-url", f"tcp://127.0.0.1:{free_port()}", "--machine-rank"]
+    machines = [
+        start(*flags, rank, *runs.opts(name, SOLVER__MAX_ITER=3, **settings))
+        for rank, name in enumerate(["out", "far"])
+    ]
+    assert statuses(*machines) == [0, 0] and not (runs.root / "far").exists()
+    runs.train("single", SOLVER__MAX_ITER=3, **settings)
+    name = "backbone.down.1.conv2.weight"  # Muon moves each of these by about 0.001.
+    shared, single = (runs.checkpoint(run)["model"][name] for run in ("out", "single"))
+    assert (shared - single).abs().mean() < 2e-5
+
+
 def test_num_gpus_gives_those_gradients_and_passes_a_signal_on(runs, start):
     every_step = {"SOLVER__CHECKPOINT_PERIOD": 1, "SOLVER__CHECKPOINTS_KEPT": 1000}
     launcher = start("--num-gpus", 2, *runs.opts(**ENDLESS | EXACT | every_step))
