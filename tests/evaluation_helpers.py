@@ -40,7 +40,11 @@ class RedChannelSegmenter:
     """Predicts what `write_pairs` put into the image."""
 
     def __init__(self, dataset, device="cpu"):
-        self.info, self.num_classes, self.device = dataset.info, dataset.info.num_classes, device
+        self.info, self.num_classes, self.device = (
+            dataset.info,
+            dataset.info.num_classes,
+            torch.device(device),
+        )
 
     def labels(self, image, zoom=1.0):
         return torch.tensor(image[..., 0], device=self.device)

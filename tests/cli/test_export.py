@@ -129,7 +129,7 @@ def test_a_transformer_exports_for_any_count_of_windows(tmp_path):
     for count, *size in [*SHAPES, (2, 171, 333), (1, 500, 170)]:
         images = np.stack([make_image(*size, 5, "uint16", seed) for seed in range(count)])
         expected = np.stack([predictor.probabilities(image) for image in images])
-        np.testing.assert_allclose(session.run(None, {"image": images})[1], expected, atol=2e-3)
+        np.testing.assert_allclose(session.run(None, {"image": images})[1], expected, atol=2e-4)
 
 
 def test_the_check_sees_other_weights(folder):

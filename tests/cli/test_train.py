@@ -199,10 +199,10 @@ def test_new_data_is_scored_with_or_without_the_training_data(runs, capsys):
 def test_a_plan_is_made_once_and_overrides_win(runs, monkeypatch):
     calls = []
 
-    def plan_config(cfg, data, minutes, processes, opts):
+    def plan_config(cfg, data, minutes, processes, opts, fast):
         calls.append((*cfg.DATASETS.TRAIN, minutes))
         values = TINY | {"SOLVER.MAX_ITER": 4 + len(calls)}
-        return Plan("", [Choice(key, value, "") for key, value in values.items()], end=0)
+        return Plan([], [Choice(key, value, "") for key, value in values.items()], end=0)
 
     monkeypatch.setattr("unet.planning.plan_file.plan_config", plan_config)
     words = ["--data", "data", "--minutes", "2", "--resume", "OUTPUT_DIR", "out", "SEED", 9]

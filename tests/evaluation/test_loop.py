@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -95,4 +96,5 @@ def test_three_ranks_give_one_processs_scores_and_report(tmp_path):
         for rank in range(3):
             assert json.loads((tmp_path / f"{name}-{rank}.json").read_text()) == alone
         assert [path.name for path in tmp_path.glob(f"{name}-*.html")] == [f"{name}-0.html"]
-        assert (tmp_path / f"{name}-0.html").read_text() == (tmp_path / "alone.html").read_text()
+        pages = ((tmp_path / f"{stem}.html").read_text() for stem in (f"{name}-0", "alone"))
+        assert len({re.sub("Prediction took .*", "", page) for page in pages}) == 1

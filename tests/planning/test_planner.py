@@ -40,11 +40,11 @@ def scale(cfg):
 @pytest.mark.parametrize(
     ("opts", "expected", "crop"),
     [
-        ([], (0.25, (0,), ()), 192),
-        (["INPUT.MIN_SIZE_TRAIN", 0], (1, (0,), ()), 192),
+        ([], (0.25, (0,), ()), 128),
+        (["INPUT.MIN_SIZE_TRAIN", 0], (1, (0,), ()), 128),
         (["INPUT.MIN_SIZE_TRAIN", 96], (1, (96,), ()), 96),
         (["INPUT.LETTERBOX", (128, 256)], (1, (0,), (128, 256)), 128),
-        (["INPUT.SCALE_FACTOR", 0.1], (0.1, (0,), ()), 160),
+        (["INPUT.SCALE_FACTOR", 0.05], (0.05, (0,), ()), 96),
         (["INPUT.CROP.ENABLED", True, "INPUT.CROP.SIZE", (80, 80)], (0.25, (0,), ()), 80),
     ],
 )
@@ -68,9 +68,9 @@ def test_fine_tuning_keeps_the_checkpoints_scale_and_its_url(plan, monkeypatch, 
 @pytest.mark.parametrize(
     ("words", "torchrun", "batch"),
     [
-        (["--num-gpus", 3], False, 9),
+        (["--num-gpus", 4], False, 8),
         (["--num-gpus", 2, "--num-machines", 5, "--dist-url", "tcp://localhost:1"], False, 10),
-        ([], True, 12),
+        ([], True, 6),
     ],
 )
 def test_the_batch_divides_among_the_processes(plan, monkeypatch, words, torchrun, batch):
@@ -86,7 +86,7 @@ def test_less_memory_takes_context_first_and_then_the_batch(plan, monkeypatch):
     found = []
     for free in (4000, 600, 300, 1):
         monkeypatch.setattr(memory, "available_memory", lambda free=free: free * MIB)
-        cfg = plan("MODEL.DEVICE", "cpu")
+        cfg = plan("--minutes", 120, "MODEL.DEVICE", "cpu")
         found.append((cfg.INPUT.CROP.SIZE[0], cfg.SOLVER.IMS_PER_BATCH))
     assert found[0] == (192, 8) and found[-1] == (64, 2)
     assert found[1][0] < 192 and found[1][1] == 8

@@ -85,7 +85,7 @@ def batch_choices(
     """The best crop and batch, and then ever smaller ones, for a memory that is too small."""
     crop = min(_crop_side(work), math.ceil(data.short_side * scale / 32) * 32)
     crops = work / crop**2 / _WANTED_STEPS  # For each of the wanted steps
-    share = max(math.ceil((16 if crops >= 64 else 8 if crops >= 6 else 6) / processes), 2)
+    share = math.ceil((16 if crops >= 64 else 8 if crops >= 6 else 6) / processes)
     crop_reason = "The most context that leaves enough steps"
     batch_reason = "Larger batches pay only in long runs"
     while True:

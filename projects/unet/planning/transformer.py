@@ -30,7 +30,7 @@ _LEAST_VIEWS = 5  # For each class
 _VIEW_PIXELS, _OUTPUT_BYTES = 512**2, 6  # The latter for each pixel
 _ZOOM, _THIN, _PASSES_TO_ZOOM = 1.5, 3, 3
 _ZOOMED_SHARE = 0.25  # Of the budget, for scoring enlarged images
-_PASSES_TO_TEACH = 10  # With fewer, a model has more to learn from the labels themselves.
+_PASSES_TO_TEACH = 8  # With fewer, a model has more to learn from the labels themselves.
 
 
 @dataclass(frozen=True)

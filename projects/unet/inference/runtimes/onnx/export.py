@@ -156,6 +156,8 @@ def _tidy(graph: Any) -> None:
         if node.op_type == "Resize" and settings.get(_ALIGNMENT) == b"pytorch_half_pixel":
             # As exported, it differs from PyTorch on a side of 1 and at an antialiased edge.
             settings |= {_ALIGNMENT: "half_pixel", "exclude_outside": settings.get("antialias", 0)}
+            if settings.get("antialias") and settings["mode"] == b"cubic":
+                settings["cubic_coeff_a"] = -0.5  # PyTorch's; a transformer resizes its positions.
             del node.attribute[:]
             node.attribute.extend(onnx.helper.make_attribute(*item) for item in settings.items())
     graph.ClearField("metadata_props")
