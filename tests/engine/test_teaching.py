@@ -11,6 +11,7 @@ from unet import Predictor
 from unet.engine.teaching import taught_loader
 from unet.engine.trainer import UnetTrainer
 from unet.errors import UserError
+from unet_command import main
 
 TAUGHT = {
     "MODEL__TEACHER__TRANSFORMER": "test_vit",
@@ -40,7 +41,8 @@ def test_it_resumes_exactly_and_ships_only_convolutions(runs, unlabelled, device
     settings |= {"SOLVER__MAX_ITER": 30, "SOLVER__DETERMINISTIC": True}
     assert runs.train("whole", **settings).results["sem_seg"]["mIoU"] > 85
     runs.interrupt(11, **settings)
-    runs.train(**settings, DATALOADER__CACHE_DIR=runs.root / "other")
+    places = ["OUTPUT_DIR", runs.root / "out", "DATALOADER.CACHE_DIR", runs.root / "other"]
+    assert main(["train", "--resume", "MODEL.DEVICE", device.type, *map(str, places)]) == 0
     assert runs.log().count("Training the teacher") == 1 and "step 30/30" in runs.log()
     whole, resumed = (runs.checkpoint(name)["model"] for name in ("whole", "out"))
     torch.testing.assert_close(resumed, whole, atol=0, rtol=0)

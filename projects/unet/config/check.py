@@ -86,8 +86,8 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError(f"SOLVER.EMA_DECAY must be below 1, not {cfg.SOLVER.EMA_DECAY}.")
     if cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE not in ("value", "norm", "full_model"):
         raise UserError("SOLVER.CLIP_GRADIENTS.CLIP_TYPE must be value, norm or full_model.")
-    if cfg.MODEL.TEACHER.TRANSFORMER:
-        _check_teacher(cfg)
+    if cfg.MODEL.TEACHER.TRANSFORMER and cfg.MODEL.BACKBONE.TRANSFORMER:
+        raise UserError("MODEL.TEACHER teaches a UNet with no MODEL.BACKBONE.TRANSFORMER.")
     if cfg.TEST.PRECISE_BN.ENABLED:
         raise UserError("TEST.PRECISE_BN is not supported.")
     if not 0.01 <= cfg.INPUT.SCALE_FACTOR <= 8:
@@ -96,15 +96,6 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError(
             "INPUT.SCALE_FACTOR and a size in pixels (MIN_SIZE_TRAIN or LETTERBOX) both resize the "
             "images. Set INPUT.SCALE_FACTOR 1, or leave the size out."
-        )
-
-
-def _check_teacher(cfg: CfgNode) -> None:
-    if cfg.MODEL.BACKBONE.TRANSFORMER:
-        raise UserError("MODEL.TEACHER teaches a UNet with no MODEL.BACKBONE.TRANSFORMER.")
-    if min(cfg.MODEL.TEACHER.MAX_ITER, cfg.DATALOADER.CACHED_MEGAPIXELS) <= 0:
-        raise UserError(
-            "A teacher needs MODEL.TEACHER.MAX_ITER, and DATALOADER.CACHED_MEGAPIXELS to label."
         )
 
 

@@ -1,6 +1,7 @@
 """MODEL.TEACHER: a run of its own, whose model then labels the views that this one learns from."""
 
 import gc
+import json
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -48,10 +49,14 @@ def taught_loader(trainer: Any, teacher_trainer: type) -> ViewLoader:
     cfg, data, loader = trainer.cfg, trainer.data, trainer.data_loader
     if reason := obstacle_to_views(trainer.model, loader, trainer.compute_losses):
         raise UserError(f"MODEL.TEACHER cannot teach where {reason}.")
+    if min(cfg.MODEL.TEACHER.MAX_ITER, cfg.DATALOADER.CACHED_MEGAPIXELS) <= 0:
+        raise UserError(
+            "A teacher needs MODEL.TEACHER.MAX_ITER, and DATALOADER.CACHED_MEGAPIXELS to label."
+        )
     own = teacher_config(cfg)
     # Named by all that shapes it, so that no teacher of other images or settings is taken up.
     shaping = own.MODEL, own.INPUT, own.SOLVER, own.SEED, own.DATALOADER.CACHED_MEGAPIXELS
-    key = on_main(lambda: cache_key([*map(str, shaping), data.train.key]))
+    key = on_main(lambda: cache_key([json.dumps(shaping, sort_keys=True), data.train.key]))
     own.OUTPUT_DIR = str(trainer.folder.path / f"teacher-{key[:8]}")
     path = RunFolder(own.OUTPUT_DIR).final
     if not on_main(path.exists):
