@@ -87,8 +87,22 @@ def test_validation_images_and_their_copies_are_not_taught_on(runs, unlabelled):
     images[0].save(unlabelled / "compressed.jpg", quality=80)
     ImageOps.mirror(images[1]).save(unlabelled / "mirrored.png")
     images[2].resize((80, 64)).rotate(90, expand=True).save(unlabelled / "larger.png")
+    blobs = np.random.default_rng(0).integers(256, size=(3, 4), dtype=np.uint8)
+    smooth = Image.fromarray(blobs).resize((40, 32)).convert("RGB")
+    smooth.save(runs.data / "images/val/val3.png")
+    shutil.copy(runs.data / "masks/val/val0.png", runs.data / "masks/val/val3.png")
+    smooth.point(lambda x: 255 * (x / 255) ** 4).save(unlabelled / "darker.png")
+    shutil.copy(runs.root / "more/masks/new/new0.png", unlabelled / "new0_mask.png")
     runs.train(**TAUGHT, DATASETS__UNLABELLED=unlabelled)
     assert listed(runs) == {f"new{index}.png" for index in range(5)}
+
+
+def test_a_validation_images_group_is_not_taught_on_in_any_subfolder(runs, unlabelled):
+    (runs.data / "dataset.yaml").write_text("groups: '^images/(train|val)'")
+    (unlabelled / "old/images/val").mkdir(parents=True)
+    (unlabelled / "new0.png").rename(unlabelled / "old/images/val/new0.png")
+    runs.train(**TAUGHT, DATASETS__UNLABELLED=unlabelled)
+    assert listed(runs) == {f"new{index}.png" for index in range(1, 5)}
 
 
 def test_the_folder_may_be_the_datas_own(runs):

@@ -20,12 +20,14 @@ def sky(image, mask, rng):
 def lengthwise_and_cross(image, mask, rng):
     y, x = rng.integers(10, 40, 2)
     mask[y : y + 2, 5:45], mask[50:90, 45 + x : 47 + x] = 1, 2
+    mask[:] = np.rot90(mask, 2 * rng.integers(2))
 
 
 def hatching(image, mask, rng):
     """Two classes of one shape, told apart by the direction of their stripes."""
     y, x = rng.integers(0, 8, 2)
     mask[y : y + 40, x : x + 40], mask[48 + y : 88 + y, 48 + x : 88 + x] = 1, 2
+    mask[:] = np.rot90(mask, 2 * rng.integers(2))
     rows, columns = np.indices(mask.shape) % 4 < 2
     image += 90 * np.where(mask == 1, rows, (mask == 2) & columns)
 
@@ -34,6 +36,15 @@ def arrows(image, mask, rng):
     for class_id, way, left in ((1, 1, 24), (2, -1, 72)):
         corners = np.array([[-14, 14 * way], [14, 14 * way], [0, -14 * way]])
         cv2.fillPoly(mask, [corners + np.array([left, rng.integers(20, 76)])], class_id)
+
+
+def walls(image, mask, rng):
+    y = rng.integers(5, 30)
+    mask[y : y + 4], mask[y + 55 : y + 59] = 1, 2
+
+
+def kerbs(image, mask, rng):
+    walls(image, mask.T, rng)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +56,8 @@ def arrows(image, mask, rng):
         (lengthwise_and_cross, 20, (True, False)),
         (hatching, 20, (True, False)),
         (arrows, 20, (False, False)),
+        (walls, 20, (False, False)),
+        (kerbs, 20, (True, False)),
     ],
 )
 def test_images_are_turned_only_where_that_keeps_their_meaning(tmp_path, draw, count, expected):

@@ -12,6 +12,7 @@ from ..data.dataset import Dataset
 
 _IMAGES, _LEAST_IMAGES, _SIDE, _WIDTH = 32, 12, 64, 20
 _PATCHES, _MOST_CLASSES = 16, 32
+_LEAST_PAIRS, _AGREEMENT = 8, 0.8  # Images that hold both classes; 0.8 is nine of ten on one side
 _MARGIN = 0.3  # Sets with an up gave 2 or more, and others 0.15 or less.
 
 
@@ -20,9 +21,12 @@ def symmetries(dataset: Dataset) -> tuple[bool, bool]:
     classes = [k for k, rows in enumerate(dataset.anchors) if len(rows)]
     if len(dataset) < _LEAST_IMAGES or len(classes) > _MOST_CLASSES or _has_up(dataset):
         return False, False
+    above, beside = _keep_an_order(dataset, classes)
+    if above:
+        return False, False
     patches = [_patches(dataset, class_id) for class_id in classes]
     flips = not _confuses(patches, lambda x: x.flip(2))
-    return flips, flips and not _confuses(patches, lambda x: x.mT)
+    return flips, flips and not beside and not _confuses(patches, lambda x: x.mT)
 
 
 def _has_up(dataset: Dataset) -> bool:
@@ -32,6 +36,29 @@ def _has_up(dataset: Dataset) -> bool:
     plain = _features(images)
     upside_down, mirrored = (_effect(plain - _features(images.flip(dim))) for dim in (2, 3))
     return upside_down - mirrored > _MARGIN
+
+
+def _keep_an_order(dataset: Dataset, classes: list[int]) -> tuple[bool, bool]:
+    """Whether some class keeps above another, as layers do; and whether one keeps to its left."""
+    indices = np.unique([row[0] for k in classes for row in _some_anchors(dataset, k)])
+    centres = np.full((len(indices), len(classes), 2), np.nan)
+    for row, index in zip(centres, indices, strict=True):
+        mask = dataset.load(index)[1]
+        step = max(min(mask.shape) // (4 * _SIDE), 1)
+        mask = mask[::step, ::step]
+        for place, class_id in enumerate(classes):
+            moments = cv2.moments((mask == class_id).astype(np.uint8))
+            if moments["m00"]:
+                row[place] = np.divide([moments["m01"], moments["m10"]], moments["m00"])
+    sides = np.sign(np.nan_to_num(centres[:, :, None] - centres[:, None]).round())
+    count = np.abs(sides).sum(0)
+    ordered = (count >= _LEAST_PAIRS) & (np.abs(sides.sum(0)) >= _AGREEMENT * count)
+    return bool(ordered[..., 0].any()), bool(ordered[..., 1].any())
+
+
+def _some_anchors(dataset: Dataset, class_id: int) -> np.ndarray:
+    anchors = dataset.anchors[class_id]
+    return anchors[np.unique(np.linspace(0, len(anchors) - 1, _PATCHES).astype(int))]
 
 
 def _confuses(patches: list[Tensor], change: Callable[[Tensor], Tensor]) -> bool:
@@ -46,8 +73,8 @@ def _confuses(patches: list[Tensor], change: Callable[[Tensor], Tensor]) -> bool
 
 def _patches(dataset: Dataset, class_id: int) -> Tensor:
     """N,2,side,side around pixels of the class: the grey image, and where the class is."""
-    anchors, patches = dataset.anchors[class_id], []
-    for index, y, x in anchors[np.unique(np.linspace(0, len(anchors) - 1, _PATCHES).astype(int))]:
+    patches = []
+    for index, y, x in _some_anchors(dataset, class_id):
         image, mask = dataset.load(index)
         side = min(_SIDE, *mask.shape)
         top, left = np.clip([y - side // 2, x - side // 2], 0, np.subtract(mask.shape, side))

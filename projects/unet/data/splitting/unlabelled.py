@@ -12,7 +12,9 @@ from ...metadata.fingerprints import History
 from ...metadata.info import DataInfo
 from ...metadata.labels import VOID
 from ..problems import Problems, some
-from ..sources.listing import MASK, Listing, Sample, read_place
+from ..sources.formats.mask_files import masks_beside
+from ..sources.listing import MASK, Listing, Sample, fold, read_place, stem_of
+from ..sources.pairing import bare_stem
 from ..sources.raw_labels import NoLabels
 from ..sources.source import Source
 from ..store.cache import Cache
@@ -67,8 +69,9 @@ def _list(
     training = {sample.split for split, _ in trained for sample in split.scan.samples}
     others = {os.path.realpath(s.image) for s in known if s.split not in {"", *training}}
     samples, held_out = [], []
-    for path in list_images(folder):
-        name, real = path.relative_to(folder).as_posix(), os.path.realpath(path)
+    for name in _without_masks([p.relative_to(folder).as_posix() for p in list_images(folder)]):
+        path = folder / name
+        real = os.path.realpath(path)
         if real in others:
             held_out.append(path)
         elif real not in masks and read_place(name.rpartition("/")[0]).role != MASK:
@@ -78,19 +81,38 @@ def _list(
     return samples
 
 
+def _without_masks(names: list[str]) -> list[str]:
+    """Less those that are named as the mask of another: `a_mask.png`, or `a.png` by `a.jpg`."""
+    masks = set(masks_beside(names))
+    stems = {bare_stem(fold(stem_of(name))) for name in names if name not in masks}
+    return [
+        name for name in names if name not in masks or bare_stem(fold(stem_of(name))) not in stems
+    ]
+
+
 def _are_alike(split: Split, other: Split, used: np.ndarray) -> np.ndarray:
-    """Looser than a copy: with no labels to compare, a resized or retouched one must count too."""
+    """Looser than a copy: with no labels to compare, a resized or brightened one must count too."""
     own, held_out = split.scan.arrays["centred"], other.scan.arrays["centred"][used]
-    return closest(own, held_out) >= VERY_ALIKE
+    similarity = np.maximum(closest(own, held_out), closest(_ranks(own), _ranks(held_out)))
+    return similarity >= VERY_ALIKE
+
+
+def _ranks(thumbnails: np.ndarray) -> np.ndarray:
+    """N,P of unit length, as they would be under any curve of brightness."""
+    from scipy.stats import rankdata
+
+    ranks = rankdata(thumbnails, axis=1).astype(np.float32)
+    ranks -= ranks.mean(1, keepdims=True)
+    return ranks / np.linalg.norm(ranks, axis=1, keepdims=True).clip(1e-6)
 
 
 def _share_a_group(split: Split, other: Split, used: np.ndarray) -> np.ndarray:
+    """The pattern is written for paths below the data's root, so each end of a path is tried."""
     held_out = set(other.fingerprints["group"][used].tolist()) - {0}
-    source = other.source
-    return np.array(
-        [
-            group_key(sample.name, source.description) in held_out
-            or group_key(os.path.relpath(sample.image, source.root), source.description) in held_out
-            for sample in split.scan.samples
-        ]
-    )
+
+    def shares(path: str) -> bool:
+        parts = Path(path).parts
+        ends = ("/".join(parts[start:]) for start in range(1, len(parts)))
+        return any(group_key(end, other.source.description) in held_out for end in ends)
+
+    return np.array([bool(held_out) and shares(sample.image) for sample in split.scan.samples])

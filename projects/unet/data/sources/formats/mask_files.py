@@ -80,7 +80,9 @@ def _sort_out(description: Description, pictures: list[str]) -> tuple[list[str],
         outside = set(pictures) - set(images) if description.images else pictures
         masks = sorted(name for name in outside if place_of(name, description).role == MASK)
     if not masks or set(images) <= set(masks):  # Side by side
-        masks = list(filter(ends_as_mask, images)) if description.mask_suffix else _beside(images)
+        masks = (
+            list(filter(ends_as_mask, images)) if description.mask_suffix else masks_beside(images)
+        )
     taken = set(masks)
     images = [name for name in images if name not in taken]
     if description.masks and not description.images:
@@ -90,7 +92,7 @@ def _sort_out(description: Description, pictures: list[str]) -> tuple[list[str],
     return ending(images, description.image_suffix), ending(masks, description.mask_suffix)
 
 
-def _beside(pictures: list[str]) -> list[str]:
+def masks_beside(pictures: list[str]) -> list[str]:
     """The masks among images: by a word such as `_mask`, or else by their extension."""
     by_word = [f for f in pictures if _MASK_STEM.search(fold(stem_of(f)).removesuffix(".ome"))]
     namesakes = defaultdict(list)
