@@ -76,8 +76,8 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
 
 def _add_teaching(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--fast", action="store_true", help="a model that predicts quickly, taught by a larger one")
-    add("--unlabelled", metavar="FOLDER", help="also teach on these images; implies --fast")
+    add("--fast", action="store_true", help="a convolutional model, which predicts quickly")
+    add("--unlabelled", metavar="FOLDER", help="teach a --fast model on these images too")
 
 
 def _add_check(parser: argparse.ArgumentParser) -> None:

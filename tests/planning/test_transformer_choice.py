@@ -76,9 +76,8 @@ def test_overrides_may_set_the_keys_of_the_planned_transformer(plan):
     assert roles(cfg) == ("test_vit", "") and not cfg.DATALOADER.CACHED_MEGAPIXELS
 
 
-def test_labels_alone_get_a_teacher_only_in_a_long_run(plan, monkeypatch):
-    assert roles(plan("--fast")) == ("", "test_vit")
-    monkeypatch.setattr(timing, "step_seconds", lambda *args, **kwargs: (30.0, float("inf")))
+def test_labels_alone_get_a_teacher_only_if_one_is_named(plan):
+    assert roles(plan("--fast", "MODEL.TEACHER.TRANSFORMER", "test_vit")) == ("", "test_vit")
     assert roles(plan("--fast")) == ("", "")
     assert roles(plan("--unlabelled", "more/images")) == ("", "test_vit")
 
@@ -90,7 +89,7 @@ def test_a_thin_class_is_enlarged_where_there_is_time(plan):
         Image.fromarray(mask).save(path)
     assert plan().INPUT.SCALE_FACTOR == 1.5
     assert plan(minutes=0.42).INPUT.SCALE_FACTOR == plan("--fast").INPUT.SCALE_FACTOR == 1
-    assert plan("--fast", minutes=10).MODEL.TEACHER.ZOOM == 1.5
+    assert plan("--unlabelled", "more/images", minutes=10).MODEL.TEACHER.ZOOM == 1.5
 
 
 def test_a_plan_goes_on_without_what_cannot_be_downloaded(plan, monkeypatch, capsys):

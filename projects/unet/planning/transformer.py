@@ -30,7 +30,6 @@ _LEAST_VIEWS = 5  # For each class
 _VIEW_PIXELS, _OUTPUT_BYTES = 512**2, 6  # The latter for each pixel
 _ZOOM, _THIN, _PASSES_TO_ZOOM = 1.5, 3, 3
 _ZOOMED_SHARE = 0.25  # Of the budget, for scoring enlarged images
-_PASSES_TO_TEACH = 8  # With fewer, a model has more to learn from the labels themselves.
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Room:
 def choose_transformer(
     given: Given, cfg: CfgNode, data: Data, room: Room, fast: bool
 ) -> list[Choice]:
-    """The choices to add to `cfg`. With `fast`, the transformer only teaches."""
+    """The choices to add to `cfg`. With `fast`, the transformer at most teaches."""
     planner = _Planner(given, cfg, data, room)
     return planner.teacher() if fast or cfg.MODEL.TEACHER.TRANSFORMER else planner.own()
 
@@ -81,6 +80,10 @@ class _Planner:
         if not self.given.sets_network:
             channels = [*self.cfg.MODEL.BACKBONE.UNET_CHANNELS[: LEVELS - 1], NECK]
             chosen.append(Choice("MODEL.BACKBONE.UNET_CHANNELS", channels, "It gives the last"))
+        chosen.append(
+            Choice("SOLVER.BASE_LR", 0.003, "Higher rates scored worse with a transformer")
+        )
+        chosen.append(Choice("SOLVER.WEIGHT_DECAY", 0.01, ""))
         zoom = self._zoom()
         zoom = zoom if zoom > 1 and self._scoring() * zoom**2 <= _ZOOMED_SHARE * room.seconds else 1
         if zoom > 1:
@@ -128,8 +131,8 @@ class _Planner:
             return "an override turns the teacher off"
         if not room.pretrained or self.cfg.MODEL.SEM_SEG_HEAD.NAME != "UnetSemSegHead":
             return "the network is no UNet with pretrained weights"
-        if teaches and not data.unlabelled and self.passes < _PASSES_TO_TEACH:
-            return "in this time the labels alone teach more"
+        if teaches and not data.unlabelled:
+            return "with no unlabelled images, the time is better spent on the labels"
         if not teaches and self._scoring() > _SCORING_SHARE * room.seconds:
             return f"it would take {self._scoring():.0f} seconds on the validation images"
         if teaches or not room.runs_in_step:
