@@ -5,6 +5,7 @@ reaches. Only its training counts toward the budget.
 """
 
 import json
+import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -29,6 +30,7 @@ def train_and_score(name: str, minutes: float) -> tuple[float, int]:
     for folder in ("raw", "preprocessed", "results"):
         os.environ[f"nnUNet_{folder}"] = os.path.abspath(folder)
     os.environ.update(nnUNet_wandb_enabled="0", nnUNet_n_proc_DA=str(core_count() - 1))
+    multiprocessing.set_start_method("fork", force=True)  # Or each of its pools imports PyTorch.
     from nnunetv2.experiment_planning import plan_and_preprocess_api as planning
     from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
     from nnunetv2.run.run_training import get_trainer_from_args
