@@ -30,9 +30,7 @@ class Findings:
         classes = len(info.class_names)
         self.info = info
         self.images = 0
-        self.timings: list[
-            tuple[float, int]
-        ] = []  # Each image's seconds to predict, and its pixels
+        self.timings: list[tuple[float, int]] = []  # Each image's seconds and pixels
         self.matrix = np.zeros((classes, classes), np.int64)
         self.regions = np.zeros((classes, 3), np.int64)
         self.worst: list[Example] = []

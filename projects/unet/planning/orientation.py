@@ -1,7 +1,5 @@
 """Whether a data set may be flipped and turned, judged by fixed random filters."""
 
-from collections.abc import Callable
-
 import cv2
 import numpy as np
 import torch
@@ -25,13 +23,15 @@ def symmetries(dataset: Dataset) -> tuple[bool, bool]:
     if above:
         return False, False
     patches = [_patches(dataset, class_id) for class_id in classes]
-    flips = not _confuses(patches, lambda x: x.flip(2))
-    return flips, flips and not beside and not _confuses(patches, lambda x: x.mT)
+    plain = [_features(x) for x in patches]
+    if _confuses(plain, [_features(x.flip(2)) for x in patches]):
+        return False, False
+    return True, not beside and not _confuses(plain, [_features(x.mT) for x in patches])
 
 
 def _has_up(dataset: Dataset) -> bool:
     """Whether the images differ more surely from their upside-down than their mirrored selves."""
-    indices = np.unique(np.linspace(0, len(dataset) - 1, _IMAGES).astype(int))
+    indices = _spaced(len(dataset), _IMAGES)
     images = torch.stack([_thumbnail(dataset.load(index)[0]) for index in indices])[:, None]
     plain = _features(images)
     upside_down, mirrored = (_effect(plain - _features(images.flip(dim))) for dim in (2, 3))
@@ -58,17 +58,20 @@ def _keep_an_order(dataset: Dataset, classes: list[int]) -> tuple[bool, bool]:
 
 def _some_anchors(dataset: Dataset, class_id: int) -> np.ndarray:
     anchors = dataset.anchors[class_id]
-    return anchors[np.unique(np.linspace(0, len(anchors) - 1, _PATCHES).astype(int))]
+    return anchors[_spaced(len(anchors), _PATCHES)]
 
 
-def _confuses(patches: list[Tensor], change: Callable[[Tensor], Tensor]) -> bool:
-    """Whether it makes a class look like another, as a turn does to lengthwise and cross cracks."""
-    plain, changed = ([_features(f(x)) for x in patches] for f in (torch.clone, change))
+def _spaced(length: int, most: int) -> np.ndarray:
+    return np.unique(np.linspace(0, length - 1, most).astype(int))
+
+
+def _confuses(plain: list[Tensor], changed: list[Tensor]) -> bool:
+    """Whether a change makes one class's N,F features another's, as a turn does to cracks."""
     spread = torch.cat([x - x.mean(0) for x in plain]).square().mean(0).sqrt()
     spread = spread + 0.01 * spread.mean() + 1e-12
     before, after = (torch.stack([x.mean(0) for x in side]) / spread for side in (plain, changed))
     after += (before - after).mean(0)  # What all classes undergo, such as a grain, confuses none.
-    return bool((torch.cdist(after, before).argmin(1) != torch.arange(len(patches))).any())
+    return bool((torch.cdist(after, before).argmin(1) != torch.arange(len(plain))).any())
 
 
 def _patches(dataset: Dataset, class_id: int) -> Tensor:
