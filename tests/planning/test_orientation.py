@@ -47,17 +47,24 @@ def kerbs(image, mask, rng):
     walls(image, mask.T, rng)
 
 
+def verge(image, mask, rng):
+    """Beside a class that is far wider, and so no twin of it."""
+    mask[:, rng.integers(84, 92) :] = 1
+
+
 @pytest.mark.parametrize(
     ("draw", "count", "expected"),
     [
-        (specks, 20, (True, True)),
-        (specks, 5, (False, False)),
-        (sky, 20, (False, False)),
-        (lengthwise_and_cross, 20, (True, False)),
-        (hatching, 20, (True, False)),
-        (arrows, 20, (False, False)),
-        (walls, 20, (False, False)),
-        (kerbs, 20, (True, False)),
+        (specks, 20, (True, True, True)),
+        (specks, 5, (True, False, False)),
+        (sky, 20, (True, False, False)),
+        (lengthwise_and_cross, 20, (True, True, False)),
+        (hatching, 20, (True, True, False)),
+        (arrows, 20, (False, False, False)),
+        (walls, 20, (True, False, False)),
+        (kerbs, 20, (False, True, False)),
+        (kerbs, 9, (False, False, False)),
+        (verge, 20, (True, True, False)),
     ],
 )
 def test_images_are_turned_only_where_that_keeps_their_meaning(tmp_path, draw, count, expected):

@@ -14,6 +14,7 @@ import unet_command
 from unet import UnetTrainer, load_config
 from unet.data.opening import open_data
 from unet.planning import length, planner, rules
+from unet.planning.orientation import Symmetries
 from unet.planning.plan import Choice, Plan
 from unet.planning.statistics import DataStatistics, measure
 
@@ -84,8 +85,11 @@ def test_more_time_buys_context_depth_and_augmentation():
 
 def test_images_are_flipped_and_turned_as_their_symmetry_allows():
     assert not {"RANDOM_FLIP", "QUARTER_TURNS"} & set(chosen(FRAMES, 3e8))
-    plan = chosen(dataclasses.replace(FRAMES, flips=True, turns=True), 3e8)
+    plan = chosen(dataclasses.replace(FRAMES, symmetries=Symmetries(True, True, True)), 3e8)
     assert (plan["RANDOM_FLIP"], plan["QUARTER_TURNS"]) == ("both", True)
+    for upside_down, flip in ((False, "none"), (True, "vertical")):
+        twins = dataclasses.replace(FRAMES, symmetries=Symmetries(False, upside_down))
+        assert chosen(twins, 3e8)["RANDOM_FLIP"] == flip
 
 
 def test_rare_classes_are_sampled_more():

@@ -66,6 +66,14 @@ def test_it_is_left_out_where_it_would_not_pay(plan, words, minutes, reason):
     assert cfg.MODEL.BACKBONE.ENCODER and reason in Path("output/plan.yaml").read_text()
 
 
+@pytest.mark.parametrize(("mode", "expected"), [("RGB", "test_vit"), ("L", "")])
+def test_two_classes_in_grey_go_without_it(online, launched, mode, expected):
+    for path in write_blocks(Path("two"), classes=2).glob("images/*/*"):
+        Image.open(path).convert(mode).convert("RGB").save(path)
+    assert main(["train", "--data", "two", "--minutes", "1", "MODEL.DEVICE", "cpu"]) == 0
+    assert roles(launched[-1][0]) == (expected, "")
+
+
 def test_with_ample_time_it_runs_on_each_batch(plan):
     cfg = plan(minutes=1e5)
     assert roles(cfg) == ("test_vit", "") and not cfg.DATALOADER.CACHED_MEGAPIXELS

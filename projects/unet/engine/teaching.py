@@ -3,6 +3,7 @@
 import gc
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,12 +29,17 @@ LEVELS, NECK = 5, 128  # Five levels give the transformer's tokens a stride of 1
 _FINEST_STRIDE, _VIEW_SIDE = 4, 512
 
 
+def with_neck(channels: Sequence[int]) -> list[int]:
+    """A UNet's widths, once a transformer gives its coarsest level."""
+    return [*channels[:LEVELS][:-1], NECK]
+
+
 def teacher_config(cfg: CfgNode) -> CfgNode:
     """The same recipe, for a new UNet whose coarsest level is the teacher's transformer."""
     keys, own = cfg.MODEL.TEACHER, cfg.clone()
     backbone, head = own.MODEL.BACKBONE, own.MODEL.SEM_SEG_HEAD
     backbone.TRANSFORMER, backbone.FREEZE_AT = keys.TRANSFORMER, 0
-    backbone.UNET_CHANNELS = [*backbone.UNET_CHANNELS[:LEVELS][:-1], NECK]
+    backbone.UNET_CHANNELS = with_neck(backbone.UNET_CHANNELS)
     head.AUX_FEATURES = [name for name in head.AUX_FEATURES if name < f"p{LEVELS}"]
     own.INPUT.SCALE_FACTOR *= keys.ZOOM
     own.DATALOADER.CACHED_MEGAPIXELS = keys.CACHED_MEGAPIXELS

@@ -1,4 +1,6 @@
-"""Whether a data set may be flipped and turned, judged by fixed random filters."""
+"""Whether a data set may be mirrored, flipped and turned, judged by fixed random filters."""
+
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,22 +13,31 @@ from ..data.dataset import Dataset
 _IMAGES, _LEAST_IMAGES, _SIDE, _WIDTH = 32, 12, 64, 20
 _PATCHES, _MOST_CLASSES = 16, 32
 _LEAST_PAIRS, _AGREEMENT = 8, 0.8  # Images that hold both classes; 0.8 is nine of ten on one side
+_TWINS = 3  # The most times by which their areas differ
 _MARGIN = 0.3  # Sets with an up gave 2 or more, and others 0.15 or less.
 
 
-def symmetries(dataset: Dataset) -> tuple[bool, bool]:
-    """Whether images may be flipped upside down, and whether also turned by quarters."""
+class Symmetries(NamedTuple):
+    """How images may be shown."""
+
+    mirrored: bool = True
+    upside_down: bool = False
+    turned: bool = False  # By quarters
+
+
+def symmetries(dataset: Dataset) -> Symmetries:
     classes = [k for k, rows in enumerate(dataset.anchors) if len(rows)]
-    if len(dataset) < _LEAST_IMAGES or len(classes) > _MOST_CLASSES or _has_up(dataset):
-        return False, False
-    above, beside = _keep_an_order(dataset, classes)
-    if above:
-        return False, False
+    if len(classes) > _MOST_CLASSES:
+        return Symmetries()
+    above, beside, twins = _keep_an_order(dataset, classes)
+    if above or len(dataset) < _LEAST_IMAGES or _has_up(dataset):
+        return Symmetries(not twins)
     patches = [_patches(dataset, class_id) for class_id in classes]
     plain = [_features(x) for x in patches]
     if _confuses(plain, [_features(x.flip(2)) for x in patches]):
-        return False, False
-    return True, not beside and not _confuses(plain, [_features(x.mT) for x in patches])
+        return Symmetries(not twins)
+    turned = not beside and not _confuses(plain, [_features(x.mT) for x in patches])
+    return Symmetries(not twins, True, turned)
 
 
 def _has_up(dataset: Dataset) -> bool:
@@ -38,22 +49,31 @@ def _has_up(dataset: Dataset) -> bool:
     return upside_down - mirrored > _MARGIN
 
 
-def _keep_an_order(dataset: Dataset, classes: list[int]) -> tuple[bool, bool]:
-    """Whether some class keeps above another, as layers do; and whether one keeps to its left."""
+def _keep_an_order(dataset: Dataset, classes: list[int]) -> tuple[bool, bool, bool]:
+    """Whether some class keeps above another, as layers do, and whether one keeps to its left.
+
+    And whether such a pair is twins, of like areas and heights, as a left and a right lung are.
+    """
     indices = np.unique([row[0] for k in classes for row in _some_anchors(dataset, k)])
     centres = np.full((len(indices), len(classes), 2), np.nan)
+    areas = np.zeros(len(classes))
     for row, index in zip(centres, indices, strict=True):
         mask = dataset.load(index)[1]
         step = max(min(mask.shape) // (4 * _SIDE), 1)
         mask = mask[::step, ::step]
         for place, class_id in enumerate(classes):
             moments = cv2.moments((mask == class_id).astype(np.uint8))
+            areas[place] += moments["m00"]
             if moments["m00"]:
                 row[place] = np.divide([moments["m01"], moments["m10"]], moments["m00"])
-    sides = np.sign(np.nan_to_num(centres[:, :, None] - centres[:, None]).round())
+    offsets = np.nan_to_num(centres[:, :, None] - centres[:, None])
+    sides = np.sign(offsets.round())
     count = np.abs(sides).sum(0)
     ordered = (count >= _LEAST_PAIRS) & (np.abs(sides.sum(0)) >= _AGREEMENT * count)
-    return bool(ordered[..., 0].any()), bool(ordered[..., 1].any())
+    down, across = np.moveaxis(abs(offsets).sum(0), 2, 0)
+    alike = areas[:, None] <= _TWINS * areas
+    twins = ordered[..., 1] & alike & alike.T & (down < across)
+    return bool(ordered[..., 0].any()), bool(ordered[..., 1].any()), bool(twins.any())
 
 
 def _some_anchors(dataset: Dataset, class_id: int) -> np.ndarray:

@@ -46,9 +46,8 @@ def plan_config(
     minutes, began = minutes or DEFAULT_MINUTES, time.monotonic()
     assert data.train
     logger.info("Planning a run of %g minutes ...", minutes)
-    given, statistics, sizes = Given(cfg, opts), measure(data.train), data.train.sizes
-    if "INPUT.RANDOM_FLIP" in given.keys:  # The user knows the data's symmetry, turns included.
-        statistics = replace(statistics, flips=False, turns=False)
+    given, sizes = Given(cfg, opts), data.train.sizes
+    statistics = measure(data.train, orients="INPUT.RANDOM_FLIP" not in given.keys)
     keeps_scale = given.sets_scale or not has_own_parts(build_model(cfg))
     if given.sets_network or cfg.MODEL.WEIGHTS:
         pretrained = bool(cfg.MODEL.BACKBONE.ENCODER or cfg.MODEL.WEIGHTS)

@@ -110,9 +110,13 @@ def _choose_augmentation(data: DataStatistics, passes: float) -> list[Choice]:
         Choice("INPUT.ENABLE_RANDOM_CONTRAST", jitter, ""),
         Choice("INPUT.AUG.SCALE", [0.67, 1.75] if strong else [0.8, 1.25], reason),
     ]
-    if data.flips:
+    mirrored, upside_down, turned = data.symmetries
+    if not mirrored:
+        flip = "vertical" if upside_down else "none"
+        choices.append(Choice("INPUT.RANDOM_FLIP", flip, "A class keeps to the left of its twin"))
+    elif upside_down:
         choices.append(Choice("INPUT.RANDOM_FLIP", "both", "The images show no up"))
-    if data.turns:
+    if turned:
         choices.append(Choice("INPUT.AUG.QUARTER_TURNS", True, "No class turns into another"))
     if strong and data.colour:
         choices.append(Choice("INPUT.AUG.SATURATION", 0.3, ""))

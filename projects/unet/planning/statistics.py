@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.dataset import Dataset
-from .orientation import symmetries
+from .orientation import Symmetries, symmetries
 
 _IMAGES_A_CLASS = 12
 
@@ -20,16 +20,15 @@ class DataStatistics:
     rarest_share: float
     thinnest: str
     thickness: float  # Of that class's regions: twice their area over their outline
-    flips: bool = False  # Whether the images may be shown upside down
-    turns: bool = False  # And by quarter turns
+    symmetries: Symmetries = Symmetries()
 
 
-def measure(dataset: Dataset) -> DataStatistics:
+def measure(dataset: Dataset, orients: bool = True) -> DataStatistics:
+    """Without `orients`, the user knows the data's symmetry."""
     names, counts = dataset.info.class_names, dataset.class_pixels
     present = np.flatnonzero(counts).tolist()
     rarest = min(present, key=counts.__getitem__)
     thickness, thinnest = min((_thickness(dataset, class_id), class_id) for class_id in present)
-    flips, turns = symmetries(dataset)
     return DataStatistics(
         images=len(dataset),
         short_side=float(np.median(dataset.sizes.min(1))),
@@ -39,8 +38,7 @@ def measure(dataset: Dataset) -> DataStatistics:
         rarest_share=float(counts[rarest] / counts.sum()),
         thinnest=names[thinnest],
         thickness=thickness,
-        flips=flips,
-        turns=turns,
+        symmetries=symmetries(dataset) if orients else Symmetries(),
     )
 
 

@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from ..augment.recipe import Recipe
 from ..data.dataset import Data, Dataset
 from ..engine.distributed.launch import Processes
-from ..engine.teaching import LEVELS, NECK
+from ..engine.teaching import LEVELS, with_neck
 from ..errors import UserError
 from ..modeling.encoders.download import can_download
 from . import rules, timing
@@ -78,7 +78,7 @@ class _Planner:
                 return [Choice(_OWN, "", f"None, as {reason}")]
             chosen.append(Choice(_OWN, NAME, "--fast would predict sooner, without it"))
         if not self.given.sets_network:
-            channels = [*self.cfg.MODEL.BACKBONE.UNET_CHANNELS[: LEVELS - 1], NECK]
+            channels = with_neck(self.cfg.MODEL.BACKBONE.UNET_CHANNELS)
             chosen.append(Choice("MODEL.BACKBONE.UNET_CHANNELS", channels, "It gives the last"))
         chosen.append(
             Choice("SOLVER.BASE_LR", 0.003, "Higher rates scored worse with a transformer")
@@ -133,6 +133,8 @@ class _Planner:
             return "the network is no UNet with pretrained weights"
         if teaches and not data.unlabelled:
             return "with no unlabelled images, the time is better spent on the labels"
+        if not (teaches or room.runs_in_step) and self._is_plain():
+            return "two classes in grey images gain more from the steps that it would take"
         if not teaches and self._scoring() > _SCORING_SHARE * room.seconds:
             return f"it would take {self._scoring():.0f} seconds on the validation images"
         if teaches or not room.runs_in_step:
@@ -144,6 +146,12 @@ class _Planner:
             if self._affordable(_CACHING_SHARE) < least:
                 return "the time or the cache would hold too few views"
         return "" if can_download(NAME) else f"{NAME} could not be downloaded"
+
+    def _is_plain(self) -> bool:
+        """Grey images may be stored as three equal channels."""
+        info = self.data.info
+        is_grey = np.allclose([info.mean, info.std], [info.mean[:1], info.std[:1]], 1e-4)
+        return info.num_classes == 2 and bool(is_grey)
 
     def _zoom(self) -> float:
         has_time = self.passes / _ZOOM**2 >= _PASSES_TO_ZOOM
