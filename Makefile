@@ -37,5 +37,6 @@ $(STAMP): environment.yml
 	$(PYTHON) -m venv --clear $(INSTALLER)
 	$(INSTALLER)/bin/python -m pip install --quiet "py-rattler<0.31" pyyaml
 	$(INSTALLER)/bin/python tools/create_env.py .conda
+	$(BIN)/python -m pip install --quiet --no-deps openvino  # Without its telemetry package
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@

@@ -17,10 +17,12 @@ def main(argv: Sequence[str] | None = None, run: Callable[..., int | None] | Non
     """Give the parsed arguments to `run` or to their command, and turn errors into a status."""
     args = parse_arguments(argv)
     try:
-        from unet.devices import limit_threads
         from unet.hardware import keep_freed_memory
 
-        limit_threads()
+        if args.command != "predict":  # With an ONNX file, that one needs no PyTorch.
+            from unet.devices import limit_threads
+
+            limit_threads()
         keep_freed_memory()
         with plain_messages(args.command):
             return (run or importlib.import_module(f"unet.cli.{args.command}").run)(args) or 0
@@ -97,7 +99,7 @@ def _add_plan(parser: argparse.ArgumentParser) -> None:
 
 def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("weights", metavar="WEIGHTS", help=_WEIGHTS_HELP)
+    add("weights", metavar="MODEL", help=f"{_WEIGHTS_HELP}, or an exported ONNX file")
     add("inputs", nargs="+", metavar="INPUT", help="image files and folders")
     add("--output", required=True, metavar="DIR", help="masks go to DIR/masks")
     add("--probabilities", action="store_true", help="also write class probabilities")
@@ -109,6 +111,12 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("weights", metavar="WEIGHTS", help=_WEIGHTS_HELP)
     parser.add_argument("--output", required=True, metavar="F.onnx", help="the file to write")
     parser.add_argument("--probabilities", action="store_true", help="add them as an output")
+    parser.add_argument(
+        "--int8", default="", metavar="DATASET", help="quantize, and check the score on this data"
+    )
+    parser.add_argument(
+        "--size", nargs=2, type=int, default=(), metavar=("H", "W"), help="take only this size"
+    )
 
 
 def _minutes(text: str) -> float:

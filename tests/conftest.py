@@ -6,6 +6,7 @@ import torch
 from engine_helpers import Runs
 
 ROOT = Path(__file__).parents[1]
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime as a user would.
 
 
 def pytest_collection_modifyitems(items):

@@ -10,13 +10,23 @@ import tempfile
 from pathlib import Path
 
 import torch
-from benchmarks import accuracy, checking, files, huge, prediction, seeds, start_up, training
+from benchmarks import (
+    accuracy,
+    checking,
+    exported,
+    files,
+    huge,
+    prediction,
+    seeds,
+    start_up,
+    training,
+)
 from benchmarks.race import DEVICE, Options
 
 SPEED = {
     "training": training.run,
     "prediction": prediction.run,
-    "onnx": prediction.run_onnx,
+    "onnx": exported.run,
     "files": files.run,
     "report": files.run_report,
     "check": checking.run,

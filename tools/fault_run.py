@@ -22,7 +22,7 @@ import torch
 from surface_data import write_dataset
 
 import unet_command
-from unet.config.values import flatten
+from unet.metadata.overrides import flatten
 
 _STEPS_PER_KILL, _SAVE_PERIOD = 20, 4
 _MOMENTS = ("saving", "training", "starting", "saving", "training")

@@ -14,6 +14,7 @@ _MODULES = {
     "setup": ".api",
     "train": ".api",
     "Predictor": ".inference",
+    "export_onnx": ".export.export",
     "keep_freed_memory": ".hardware",
 }
 __all__, __getattr__ = list(_MODULES), on_first_use(__name__, _MODULES)

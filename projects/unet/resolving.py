@@ -11,12 +11,13 @@ from .checkpoint.folder import RunFolder
 from .config.check import refuse_ignored_keys
 from .config.files import find_config, load_config, stated_keys
 from .config.options import Options
-from .config.values import apply_overrides, default_config, flatten, saved_config
+from .config.values import apply_overrides, default_config, saved_config
 from .data.dataset import Data
 from .engine.lazy import from_lazy_config, load_lazy_config
 from .engine.run.config_file import is_own_result
 from .engine.trainer import UnetTrainer
 from .errors import UserError
+from .metadata.overrides import flatten
 from .planning.deadline import Deadline
 from .planning.plan_file import apply_plan
 from .shipped import shipped_folder

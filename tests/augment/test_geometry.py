@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from unet.augment.layout import plan_layout
 from unet.augment.recipe import Recipe
-from unet.inference.runtimes.pytorch.framing import Framing
+from unet.inference.views.framing import Framing
 
 NEIGHBOURS = np.argwhere(np.ones((3, 3))) - 1
 

@@ -7,7 +7,8 @@ from detectron2.projects.deeplab import add_deeplab_config
 from detectron2.projects.point_rend import add_pointrend_config
 
 from unet.config.keys import _add_keys_of_git_main
-from unet.config.values import default_config, flatten
+from unet.config.values import default_config
+from unet.metadata.overrides import flatten
 
 
 def test_the_docs_list_every_own_key_with_its_default():

@@ -18,9 +18,8 @@ from inference_helpers import (
 from PIL import Image
 
 from unet.errors import UserError
-from unet.inference import Predictor, files, predict_files
+from unet.inference import Predictor, files, predict_files, segmenter
 from unet.inference.outputs.drawing import to_display
-from unet.inference.runtimes.pytorch import segmenter
 from unet.io import tiff_stream as tiff
 from unet.io.images import read_raster
 from unet.metadata.labels import VOID, LabelReading

@@ -8,8 +8,8 @@ from data_helpers import read_image
 from inference_helpers import COLORS, TIMM, count_regions, make_image, make_info, save_trained
 from PIL import Image
 
-from unet.inference import Predictor, files, predict_files, streaming
-from unet.inference.runtimes.pytorch import segmenter, tiled_network
+from unet.inference import Predictor, files, predict_files, segmenter, streaming, tiled_network
+from unet.inference.runtimes.pytorch import segmenter as torch_segmenter
 from unet.io import tiff_stream as tiff
 from unet.io.tiff_stream import TiffSource
 
@@ -107,7 +107,7 @@ def test_a_timm_encoder_streams_in_bounded_windows(tmp_path, monkeypatch, extra)
     predictor = Predictor(save_trained(tmp_path / "m.pth", TIMM + extra), device="cpu")
     image, windows = make_image(601, 477), []
     monkeypatch.setattr(
-        tiled_network, "upload", lambda tiles, _: windows.append(tiles.shape) or tiles
+        torch_segmenter, "upload", lambda tiles, _: windows.append(tiles.shape) or tiles
     )
     path = write_tiff(tmp_path / "a.tif", image, tile=(32, 32))
     assert predict_files(predictor, [path], tmp_path / "out") == (1, [])

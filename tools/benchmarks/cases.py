@@ -16,10 +16,14 @@ from .race import isolated
 
 _RESNET = ["MODEL.BACKBONE.ENCODER", "resnet34", "MODEL.BACKBONE.PRETRAINED", False]
 _RESNET += ["MODEL.BACKBONE.UNET_CHANNELS", [16, 32, 64, 128, 256, 512]]
+_FAST = ["MODEL.BACKBONE.ENCODER", "resnet18", "MODEL.BACKBONE.PRETRAINED", False]
+_FAST += ["MODEL.BACKBONE.UNET_CHANNELS", [16, 32, 64, 128, 256]]
+_FAST += ["MODEL.SEM_SEG_HEAD.IN_FEATURES", ["p2"]]
 NETWORKS: dict[str, tuple[str, list]] = {
     "small": ("UNet-DS8-Semantic", []),
     "medium": ("Base-UNet-DS16-Semantic", []),
     "paper": ("UNet-Paper-Semantic", []),
+    "resnet18": ("UNet-DS8-Semantic", _FAST),
     "resnet34": ("UNet-DS8-Semantic", _RESNET),
 }
 _CELL = 32  # Side of the squares that stand for many classes

@@ -16,7 +16,7 @@ from .labellers import Labeller, builders
 from .race import Clock, Options
 from .table import Table
 
-_PEERS = ["PyTorch", "ONNX Runtime"]
+_PEERS = ["PyTorch", "ONNX Runtime", "OpenVINO"]
 ROWS = {
     "frames": FRAMES,
     "grey": GREY,
@@ -30,7 +30,7 @@ def run(options: Options) -> None:
     def words(weights: Path, root: Path) -> list[str]:
         return ["predict", str(weights), f"{root}/images/val", "--output", "out", "--no-overlays"]
 
-    _run("Files to masks, seconds", ROWS, words, _write_masks, options)
+    _run("Files to masks, seconds", ROWS, words, write_masks, options)
 
 
 def run_report(options: Options) -> None:
@@ -65,7 +65,7 @@ def repeat_command(clock: Clock, words: list[str]) -> None:
     clock.repeat(partial(command, words))
 
 
-def _write_masks(clock: Clock, build: Callable[[], Labeller], files: list) -> None:
+def write_masks(clock: Clock, build: Callable[[], Labeller], files: list) -> None:
     def work() -> None:
         with ThreadPoolExecutor() as pool:
             for index, labels in enumerate(_labelled(build(), files, pool)):

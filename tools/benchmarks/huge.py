@@ -1,6 +1,8 @@
 """The time and peak memory of `unet predict` on a huge, generated TIFF."""
 
 import itertools
+import subprocess
+import sys
 import tempfile
 import time
 import zlib
@@ -11,12 +13,12 @@ import tifffile
 from surface_data import make_surface
 
 from .cases import FRAMES, checkpoint
-from .files import command
+from .labellers import int8_onnx
 from .prediction import CORNER, eager_corner
 from .race import Options, isolated, peak_resident_bytes
 from .table import print_header, print_row
 
-ROWS = {"9487²": 9487, "30000²": 30_000}
+ROWS = {"9487²": 9487, "30000²": 30_000, "9487² in INT8": 9487, "30000² in INT8": 30_000}
 TILE = 256
 
 
@@ -45,17 +47,19 @@ def run(options: Options) -> None:
     pattern, _ = make_surface(7 * TILE, 7 * TILE, 0)
     print_header("A tiled TIFF to a tiled mask", ["Seconds", "Peak GB", "Labels as in fp32"])
     for row, side in options.chosen_rows(ROWS).items():
+        model = int8_onnx(weights) if "INT8" in row else weights
         with tempfile.TemporaryDirectory() as scratch:
             path, output = Path(scratch, "huge.tif"), Path(scratch, "out")
             write_huge_tiff(path, pattern, side)
-            words = ["predict", str(weights), str(path), "--output", str(output)]
-            seconds, peak = isolated(_once, words)
+            seconds, peak = _once(["predict", str(model), str(path), "--output", str(output)])
             corner = tifffile.imread(output / "masks/huge.tif")[:CORNER, :CORNER]
         share = (corner == isolated(eager_corner, weights, pattern)).mean()
         print_row([row, f"{seconds:.0f}", f"{peak / 1e9:.2f}", f"{share:.2%}"])
 
 
 def _once(words: list[str]) -> tuple[float, int]:
+    """In a process that imports only what the command does."""
+    code = "import unet_command; assert not unet_command.main(); print(open('/proc/self/status').read())"
     began = time.perf_counter()
-    command(words)
-    return time.perf_counter() - began, peak_resident_bytes()
+    status = subprocess.check_output([sys.executable, "-c", code, *words], text=True)
+    return time.perf_counter() - began, peak_resident_bytes(status)

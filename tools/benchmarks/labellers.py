@@ -1,8 +1,9 @@
 """Ways to get H,W labels from an H,W,C image in host memory, all with one checkpoint's weights."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +11,9 @@ from torch import Tensor, nn
 
 from unet import Predictor
 from unet.checkpoint.trained import load_trained
+from unet.export.export import export_onnx
 from unet.hardware import keep_freed_memory
-from unet.inference import export_onnx
+from unet.inference.runtimes.onnx.sessions import import_onnxruntime, import_openvino
 from unet.modeling.segmentor import dense_logits
 
 from .race import DEVICE, ON_GPU, autocast, isolated
@@ -77,13 +79,25 @@ def stock(weights: Path) -> Labeller:
 
 
 def onnx_runtime(path: Path) -> Labeller:
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     dtype = session.get_inputs()[0].type.removeprefix("tensor(")[:-1].replace("float", "float32")
     return lambda image: session.run(None, {"image": image[None].astype(dtype, copy=False)})[0][0]
+
+
+def openvino(path: Path) -> Labeller:
+    """Compiled for each shape, and in bf16 where the CPU has that."""
+    core = import_openvino().Core()
+
+    @cache
+    def request(shape: tuple[int, ...]) -> Any:
+        model = core.read_model(path)
+        model.reshape([1, *shape])
+        return core.compile_model(model, "CPU").create_infer_request()
+
+    return lambda image: request(image.shape).infer([image[None]], share_inputs=True)[0][0]
 
 
 def plain_onnx(weights: Path) -> Path:
@@ -93,6 +107,12 @@ def plain_onnx(weights: Path) -> Path:
 
 def product_onnx(weights: Path) -> Path:
     return _exported(export_onnx, weights, ".onnx")
+
+
+def int8_onnx(weights: Path) -> Path:
+    """Calibrated on the data that `cases.checkpoint` trained on, which lies beside it."""
+    data = weights.with_name(weights.name.partition(".")[0])
+    return _exported(partial(export_onnx, int8=str(data)), weights, ".int8.onnx")
 
 
 def _exported(export: Callable[[Path, Path], object], weights: Path, suffix: str) -> Path:
@@ -125,6 +145,7 @@ def builders(weights: Path, names: list[str]) -> dict[str, Callable[[], Labeller
         "MONAI": partial(monai, weights),
         "stock": partial(stock, weights),
     }
-    if "ONNX Runtime" in names and not ON_GPU:
-        ways["ONNX Runtime"] = partial(onnx_runtime, plain_onnx(weights))
+    for name, runtime in (("ONNX Runtime", onnx_runtime), ("OpenVINO", openvino)):
+        if name in names and not ON_GPU:
+            ways[name] = partial(runtime, plain_onnx(weights))
     return {name: ways[name] for name in names if name in ways}

@@ -11,8 +11,8 @@ import torch
 from unet import Predictor
 
 from .cases import FRAMES, GREY, MANY_CLASSES, TILES, Images, checkpoint
-from .labellers import Labeller, builders, onnx_runtime, plain_onnx, product_onnx
-from .race import ON_GPU, Clock, Options, isolated
+from .labellers import Labeller, builders
+from .race import Clock, Options, isolated
 from .table import Table
 
 _SQUARE = Images(1, 1024, 1024)
@@ -32,28 +32,16 @@ CORNER = 512  # Labels are compared here.
 
 
 def run(options: Options) -> None:
-    whole = ["unet", "PyTorch", "compiled", "ONNX Runtime"]
+    whole = ["unet", "PyTorch", "compiled", "ONNX Runtime", "OpenVINO"]
     table = Table("Prediction, seconds", [*whole, "MONAI", "stock"], options, compares_labels=True)
     for row, (network, images) in options.chosen_rows(ROWS).items():
         names = ["unet", "MONAI"] if row in _TILED_ROWS else whole + ["stock"] * (row == "frame")
         weights = checkpoint(network, images, options.folder)
         ways = builders(weights, [name for name in names if name in table.names])
-        _race(table, row, ways, weights, images)
+        race_labels(table, row, ways, weights, images)
 
 
-def run_onnx(options: Options) -> None:
-    if ON_GPU:
-        return  # ONNX Runtime's CPU build would be timed, on a row that shows the GPU's memory.
-    title = "The exported file in ONNX Runtime, seconds"
-    table = Table(title, ["unet", "plain export"], options, compares_labels=True)
-    rows = {row: ROWS[row] for row in ("frame", "tile", "medium", "classes")}
-    for row, (network, images) in options.chosen_rows(rows).items():
-        weights = checkpoint(network, images, options.folder)
-        files = {"unet": product_onnx(weights), "plain export": plain_onnx(weights)}
-        _race(table, row, {n: partial(onnx_runtime, f) for n, f in files.items()}, weights, images)
-
-
-def _race(
+def race_labels(
     table: Table, row: str, ways: dict[str, Callable[[], Labeller]], weights: Path, images: Images
 ) -> None:
     pixels = [images.make(index)[0] for index in range(images.count)]

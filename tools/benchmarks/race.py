@@ -24,7 +24,8 @@ DEVICE = torch.device(best_device())
 ON_GPU = DEVICE.type == "cuda"
 _LONG_SECONDS = 15  # A call that takes longer is warm after the first.
 _PACKAGES = {"MONAI": "monai", "compiled": "monai", "smp": "segmentation_models_pytorch"}
-_LAZY = {"nnU-Net": "nnunetv2"}  # Not preloaded: it reads its folders from the environment.
+# Not preloaded: one reads its folders from the environment, and the other would send telemetry.
+_LAZY = {"nnU-Net": "nnunetv2", "OpenVINO": "openvino"}
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,10 @@ class Clock:
         return Timing(seconds, self._first - self._began, peak, self._result)
 
 
-def peak_resident_bytes() -> int:
-    """Not by getrusage, whose peak a child inherits."""
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+def peak_resident_bytes(status: str = "") -> int:
+    """From a process's status file, by default this one's. A child inherits getrusage's peak."""
+    status = status or Path("/proc/self/status").read_text()
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 
 
 def autocast() -> torch.autocast:

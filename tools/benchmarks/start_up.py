@@ -7,8 +7,11 @@ import tempfile
 import timeit
 
 from .cases import TILES, checkpoint, pairs
+from .labellers import int8_onnx
 from .race import Options
 from .table import print_header, print_row
+
+_ONNX_ROW = "The same with an INT8 file"
 
 
 def run(options: Options) -> None:
@@ -19,6 +22,8 @@ def run(options: Options) -> None:
         "A mistyped command": (["trian"], 2),
         "`unet predict` on one tile": (["predict", str(weights), str(tile), "--output", "out"], 0),
     }
+    if options.chosen_rows({_ONNX_ROW: None}):
+        rows[_ONNX_ROW] = ["predict", str(int8_onnx(weights)), str(tile), "--output", "out"], 0
     print_header("A whole process", ["Seconds, the median of three"])
     for row, (words, status) in options.chosen_rows(rows).items():
         print_row([row, f"{_seconds(words, status):.2f}"])

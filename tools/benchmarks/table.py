@@ -4,8 +4,8 @@ import numpy as np
 
 from .race import Clock, Options, Timing, timed
 
-# Columns that do part of the work only: they show what is possible, and are no peers.
-_BOUNDS = ("step alone", "bare decoding", "second start")
+# Columns that are no peers: they do part of the work only, or are the product's other ways.
+_BOUNDS = ("step alone", "bare decoding", "second start", "float file", "checkpoint")
 
 
 def print_header(title: str, columns: Sequence[str]) -> None:

@@ -1,16 +1,21 @@
 import argparse
 import sys
 
-from ..devices import unused_gpu_notice
-from ..inference.files import predict_files
-from ..inference.predictor import Predictor
+from ..inference.predictor import Predictor, is_onnx
 
 
 def run(args: argparse.Namespace) -> int:
-    if notice := unused_gpu_notice():
-        print(notice, file=sys.stderr)
+    predictor = Predictor(args.weights, args.opts)
+    from ..inference.files import predict_files  # While an ONNX runtime compiles
+
+    if not is_onnx(args.weights):
+        from ..devices import limit_threads, unused_gpu_notice
+
+        limit_threads()
+        if notice := unused_gpu_notice():
+            print(notice, file=sys.stderr)
     done, problems = predict_files(
-        Predictor(args.weights, args.opts),
+        predictor,
         args.inputs,
         args.output,
         overlays=not args.no_overlays,

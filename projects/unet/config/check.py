@@ -8,7 +8,8 @@ from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, SEM_SEG_HEADS_REGISTRY
 
 from ..errors import UserError
-from .values import default_config, flatten, same_value
+from ..metadata.overrides import flatten
+from .values import default_config, same_value
 
 _AT_LEAST = {
     "MAX_ITER": 1,

@@ -8,8 +8,9 @@ from detectron2.config import CfgNode
 
 from ..errors import UserError
 from ..io.yaml_file import read_yaml
+from ..metadata.overrides import flatten
 from ..shipped import shipped_folder
-from .values import apply_overrides, default_config, flatten, merge_values
+from .values import apply_overrides, default_config, merge_values
 
 
 def load_config(file: str | Path = "", opts: Sequence[Any] = ()) -> CfgNode:

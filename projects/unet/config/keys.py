@@ -1,5 +1,3 @@
-import statistics
-
 from detectron2.config import CfgNode
 from detectron2.projects.deeplab import add_deeplab_config
 from detectron2.projects.point_rend import add_pointrend_config
@@ -133,14 +131,3 @@ def _add_test(test: CfgNode) -> None:
     test.AUG.MIN_SIZES = ()  # Shorter sides to average over when TEST.AUG.ENABLED
     test.AUG.MAX_SIZE = 100_000  # Longer side for those
     test.AUG.SCALES = (1.0,)  # Or factors of the test scale, when MIN_SIZES is empty
-
-
-def test_size(cfg: CfgNode) -> tuple[int, int]:
-    """The shorter side to predict at (0: native), and the limit of the longer side.
-
-    `MIN_SIZE_TEST` 0 means the training scale: the median of `MIN_SIZE_TRAIN`.
-    """
-    inputs = cfg.INPUT
-    if inputs.MIN_SIZE_TEST:
-        return inputs.MIN_SIZE_TEST, inputs.MAX_SIZE_TEST
-    return round(statistics.median(inputs.MIN_SIZE_TRAIN)), inputs.MAX_SIZE_TRAIN

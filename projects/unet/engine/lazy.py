@@ -15,10 +15,11 @@ from torch import nn
 
 from ..config.files import find_config
 from ..config.lazy_model import build_entry, describe_model
-from ..config.values import default_config, flatten, merge_values
+from ..config.values import default_config, merge_values
 from ..data.dataset import Dataset
 from ..data.opening import test_dataset, train_dataset
 from ..errors import UserError
+from ..metadata.overrides import flatten
 from .trainer import UnetTrainer
 
 _ENTRIES = ("model", "dataloader", "optimizer", "lr_multiplier", "train")

@@ -11,8 +11,8 @@ from tqdm import tqdm
 from ..data.dataset import Dataset
 from ..data.problems import some
 from ..errors import UserError
-from ..inference.runtimes.pytorch.segmenter import Segmenter
 from ..inference.runtimes.pytorch.transfer import download
+from ..inference.segmenter import NetworkSegmenter
 from ..io.threads import map_ahead
 from ..metadata.fingerprints import History, is_among
 from .evaluator import Results, UnetEvaluator
@@ -25,7 +25,7 @@ _READ_AHEAD = 4
 
 
 def evaluate_dataset(
-    segmenter: Segmenter,
+    segmenter: NetworkSegmenter,
     dataset: Dataset,
     evaluator: DatasetEvaluator | None = None,
     report: Path | None = None,
@@ -61,7 +61,7 @@ def evaluate_dataset(
         record, (image, truth) = dataset.records[index], loaded.result()
         began = time.perf_counter()
         try:
-            labels = predicted = predict(image, zoom=float(dataset.zooms[index]))
+            labels = predicted = torch.as_tensor(predict(image, float(dataset.zooms[index])))
         except UserError as error:
             raise UserError(f"{record['file_name']}: {error}") from error
         if not own:
@@ -79,7 +79,7 @@ def evaluate_dataset(
     if report and (parts := comm.gather(findings)):
         for part in parts[1:]:
             parts[0].merge(part)
-        notes = [subject, _speed(parts[0].timings, segmenter.device)]
+        notes = [subject, _speed(parts[0].timings, torch.device(segmenter.device))]
         write_report(
             Path(report), dataset, parts[0], metrics_file, " ".join(notes).strip(), left_out
         )
@@ -99,7 +99,7 @@ def _speed(timings: list[tuple[float, int]], device: torch.device) -> str:
     )
 
 
-def _unseen(segmenter: Segmenter, dataset: Dataset) -> tuple[list[int], dict[str, str]]:
+def _unseen(segmenter: NetworkSegmenter, dataset: Dataset) -> tuple[list[int], dict[str, str]]:
     """The images to score, and why the others are not. Data may be opened without the model."""
     seen = is_among(dataset.fingerprints, (segmenter.info.history or History()).trained)
     files = [dataset.records[index]["file_name"] for index in np.flatnonzero(seen)]
@@ -108,7 +108,7 @@ def _unseen(segmenter: Segmenter, dataset: Dataset) -> tuple[list[int], dict[str
     return np.flatnonzero(~seen).tolist(), dataset.left_out | dict.fromkeys(files, "was trained on")
 
 
-def _check_same_reading(segmenter: Segmenter, dataset: Dataset) -> None:
+def _check_same_reading(segmenter: NetworkSegmenter, dataset: Dataset) -> None:
     trained, opened = segmenter.info, dataset.info
     for what, of_model, of_data in [
         ("class count", segmenter.num_classes, opened.num_classes),

@@ -8,7 +8,6 @@ _MODULES = {
     "BlendingTiler": ".tiling",
     "ExactTiler": ".tiling",
     "Segmenter": ".runtimes.pytorch.segmenter",
-    "export_onnx": ".runtimes.onnx.export",
-    "test_size": "..config",
+    "test_size": "..metadata.settings",
 }
 __all__, __getattr__ = list(_MODULES), on_first_use(__name__, _MODULES)

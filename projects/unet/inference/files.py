@@ -112,7 +112,7 @@ class _Pipeline:
             for job, read in zip(jobs, reads, strict=True):
                 try:
                     result = writers.submit(self._compute(job, read.result()))
-                except (*_FILE_ERRORS, self.segmenter.out_of_memory) as error:
+                except (*_FILE_ERRORS, self.segmenter.network.out_of_memory) as error:
                     result = Future()
                     result.set_exception(UserError(str(error)))  # Its traceback holds the image.
                 writing.append((job, result))

@@ -1,11 +1,10 @@
 """Read a TIFF by rows, without holding it in memory."""
 
-import os
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -55,12 +54,12 @@ class TiffSource:
 
     def blocks(self) -> Generator[Raster, None, None]:
         """Groups of rows from the top down, as `read_raster` would give them."""
-        with reading(self.path), self.path.open("rb") as file, ExitStack() as stack:
+        with reading(self.path), ExitStack() as stack:
             mask, top = None, 0
             if self._mask:
-                blocks = stack.enter_context(closing(self._mask.blocks(file.fileno())))
+                blocks = stack.enter_context(closing(self._mask.blocks(self.path)))
                 mask = RowWindow((b[..., 0] for b in blocks), (self.height, self.width), bool)
-            for pixels in stack.enter_context(closing(self._pixels.blocks(file.fileno()))):
+            for pixels in stack.enter_context(closing(self._pixels.blocks(self.path))):
                 valid = mask.read(top, top + len(pixels)).copy() if mask else None
                 top += len(pixels)
                 yield replace(self._tags, pixels=pixels, valid=valid)
@@ -76,7 +75,7 @@ class _PageReader:
         self._decode = page.decode  # Reads the tags it needs while the file is open.
         self.fits_a_block = self._segment_rows * self._row_bytes <= _MAX_BLOCK_BYTES
 
-    def blocks(self, file: int) -> Generator[np.ndarray, None, None]:
+    def blocks(self, path: Path) -> Generator[np.ndarray, None, None]:
         """h,W,C pixels as stored, from the top down."""
         rows = max(_BLOCK_BYTES // self._row_bytes // self._segment_rows, 1) * self._segment_rows
         ahead = max(_READ_AHEAD_BYTES // (rows * self._row_bytes), 1)
@@ -85,19 +84,20 @@ class _PageReader:
             planes, _, _, _, samples = self._page.shaped
             shape = planes, min(rows, self.height - top), self.width, samples
             block = np.empty(shape, self._page.dtype)
-            (self._read_raw if self._is_raw else self._read_segments)(file, top, block)
+            with path.open("rb") as file:  # Each thread has its own place in it.
+                (self._read_raw if self._is_raw else self._read_segments)(file, top, block)
             return np.moveaxis(block, 0, 2).reshape(*shape[1:3], -1)
 
         with closing(map_ahead(read, range(0, self.height, rows), lambda: ahead)) as blocks:
             yield from (block.result() for block in blocks)
 
-    def _read_raw(self, file: int, top: int, block: np.ndarray) -> None:
+    def _read_raw(self, file: IO[bytes], top: int, block: np.ndarray) -> None:
         stored = block.dtype.newbyteorder(self._page.parent.byteorder)
         for index, plane in enumerate(block):
             offset = self._page.dataoffsets[0] + (index * self.height + top) * plane[0].nbytes
             plane[:] = np.frombuffer(_read(file, offset, plane.nbytes), stored).reshape(plane.shape)
 
-    def _read_segments(self, file: int, top: int, block: np.ndarray) -> None:
+    def _read_segments(self, file: IO[bytes], top: int, block: np.ndarray) -> None:
         page, rows = self._page, self._segment_rows
         grid = len(block), -(-self.height // rows), -1
         indices = np.arange(np.prod(page.chunked)).reshape(grid)
@@ -114,8 +114,9 @@ class _PageReader:
             target[:] = page.nodata if pixels is None else pixels[0, :rows_left, :columns_left]
 
 
-def _read(file: int, offset: int, size: int) -> bytes:
-    content = os.pread(file, size, offset)
+def _read(file: IO[bytes], offset: int, size: int) -> bytes:
+    file.seek(offset)
+    content = file.read(size)
     if len(content) < size:
         raise EOFError("it is truncated")
     return content

@@ -15,10 +15,10 @@ from detectron2.data import transforms as T
 from ..augment.draws import Draws
 from ..augment.layout import resize
 from ..augment.recipe import Recipe
-from ..config.keys import test_size
 from ..data.dataset import Dataset
 from ..data.opening import test_dataset, train_dataset
 from ..metadata.model_input import model_input, pixel_zoom
+from ..metadata.settings import test_size
 from .resizing import resize_image
 from .stock import StockCutter, apply_stock
 from .windows import Cutter, augment_one

@@ -156,7 +156,14 @@ class UnetBackbone(Backbone):
             x = F.interpolate(x, scale_factor=self.scale_factor, mode="bilinear", antialias=True)
         height, width = x.shape[-2:]
         # Padded after scaling, so that the border holds the data's mean.
-        images = pad_to_multiple(self.standardize(x), self.multiple)
+        features = self.levels(pad_to_multiple(self.standardize(x), self.multiple), tokens)
+        for name, stride in self._out_feature_strides.items():
+            rows, columns = (height + stride - 1) // stride, (width + stride - 1) // stride
+            features[name] = features[name][..., :rows, :columns]
+        return features
+
+    def levels(self, images: Tensor, tokens: Tensor | None = None) -> dict[str, Tensor]:
+        """The same for images that are standardized, and padded to a `multiple`."""
         skips: list[Tensor] = []
         for block in self.down:
             skips.append(block(self.pool(skips[-1]) if skips else images))
@@ -168,11 +175,7 @@ class UnetBackbone(Backbone):
         levels = [skips.pop()]
         for up, merge in zip(self.up, self.merge, strict=True):
             levels.append(merge(skips.pop(), up(levels[-1])))
-        features = {}
-        for name, stride in self._out_feature_strides.items():
-            rows, columns = (height + stride - 1) // stride, (width + stride - 1) // stride
-            features[name] = levels.pop()[..., :rows, :columns]
-        return features
+        return dict(zip(self._out_features, reversed(levels), strict=True))
 
 
 def _neck(in_width: int, width: int, norm: str, activation: str) -> nn.Sequential:

@@ -51,7 +51,7 @@ def is_unet(model: SemanticSegmentor) -> bool:
     return (
         {name for name, _ in (*backbone.named_children(), *head.named_children())} <= _PARTS
         and all(_is_plain(layer) for part in parts for layer in part.modules())
-        and not overrides(backbone, UnetBackbone, "forward")
+        and not overrides(backbone, UnetBackbone, "forward", "levels")
         and not overrides(head, UnetSemSegHead, "layers", "upsample")
     )
 

@@ -7,7 +7,8 @@ from pathlib import PurePath
 from detectron2.config import CfgNode
 
 from ..checkpoint.files import read_checkpoint
-from ..config.values import apply_overrides, flatten, merge_values, saved_config
+from ..config.values import apply_overrides, merge_values, saved_config
+from ..metadata.overrides import flatten
 from .plan import Choice
 
 _HEAD_KEYS = ("NAME", "IN_FEATURES", "AUX_FEATURES", "KERNEL_SIZE")

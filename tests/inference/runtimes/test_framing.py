@@ -9,7 +9,7 @@ from PIL import Image
 from unet import inference
 from unet.augment.recipe import Recipe
 from unet.config.values import apply_overrides, default_config
-from unet.inference.runtimes.pytorch.framing import Framing
+from unet.inference.views.framing import Framing
 
 SIZES = np.random.default_rng(0).integers(30, 3000, (100, 2)).tolist()
 

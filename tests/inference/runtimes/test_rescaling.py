@@ -6,7 +6,7 @@ from inference_helpers import make_image, make_info, make_trained, stock_probabi
 from torch.profiler import profile
 
 from unet.inference import Segmenter
-from unet.inference.runtimes.pytorch import rescaling
+from unet.inference.views import rescaling
 from unet.io.tiff_stream import RowWindow
 
 

@@ -6,8 +6,8 @@ from inference_helpers import make_image, make_info, make_trained, stock_probabi
 from torch.profiler import profile
 
 from unet.errors import UserError
-from unet.inference import Segmenter
-from unet.inference.runtimes.pytorch import segmenter, tiled_network
+from unet.inference import Segmenter, segmenter
+from unet.inference.runtimes.pytorch import segmenter as torch_segmenter
 from unet.inference.runtimes.pytorch.transfer import as_tensor, download, upload
 
 
@@ -31,7 +31,7 @@ def count_calls(monkeypatch):
         sizes.append(tiles[..., 0].numel())
         return upload(tiles, device)
 
-    monkeypatch.setattr(tiled_network, "upload", counting)
+    monkeypatch.setattr(torch_segmenter, "upload", counting)
     return sizes
 
 
@@ -113,7 +113,7 @@ def test_an_output_that_overflows_is_refused(options, device):
 
 def test_auto_fits_the_memory_at_hand(monkeypatch):
     _, model, info = make_trained()
-    monkeypatch.setattr(segmenter, "free_memory", lambda device: 8 << 20)
+    monkeypatch.setattr(torch_segmenter, "free_memory", lambda device: 8 << 20)
     calls, small = count_calls(monkeypatch), Segmenter(model, info, eager=True)
     small.labels(make_image(200, 200))
     assert max(calls) * small.network.bytes_per_pixel <= 8 << 20

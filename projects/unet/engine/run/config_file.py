@@ -9,9 +9,9 @@ from detectron2.config import CfgNode
 
 from ...checkpoint.folder import RunFolder
 from ...config.check import check_config
-from ...config.keys import test_size
 from ...devices import best_device, unused_gpu_notice
 from ...io.sealed import replaceable_path, write_sealed
+from ...metadata.settings import test_size
 
 logger = logging.getLogger(__name__)
 

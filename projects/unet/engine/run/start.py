@@ -8,8 +8,9 @@ from detectron2.config import CfgNode
 
 from ...checkpoint.files import Checkpoint, local_path, read_checkpoint
 from ...checkpoint.folder import RunFolder
-from ...config.values import flatten, same_value
+from ...config.values import same_value
 from ...errors import UserError
+from ...metadata.overrides import flatten
 
 logger = logging.getLogger(__name__)
 

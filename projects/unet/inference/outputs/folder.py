@@ -1,6 +1,5 @@
 """The folder of `unet predict`, where only files that are still as it wrote them are replaced."""
 
-import fcntl
 import functools
 import os
 import re
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from ...errors import UserError
 from ...io.images import read_raster
@@ -26,7 +26,7 @@ from .record import Entry, Record, file_digest
 from .table import read_table, write_table
 
 _MARKER, _RECORD, _STAGING = ".unet-predict", ".unet-predict.jsonl", ".unet-predict.partial"
-_TABLE = "areas.csv"
+_LOCK, _TABLE = ".unet-predict.lock", "areas.csv"
 
 
 class Kind(NamedTuple):
@@ -60,7 +60,8 @@ def open_output(root: Path, info: DataInfo) -> Iterator["OutputFolder"]:
             "own. Change --output."
         )
     root.mkdir(parents=True, exist_ok=True)
-    with _locked(root / _MARKER):
+    (root / _MARKER).touch()
+    with _locked(root / _LOCK):
         (root / _STAGING).mkdir(exist_ok=True)
         output = OutputFolder(root, info)
         try:
@@ -223,15 +224,18 @@ def _variants(word: str) -> Iterator[str]:
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """The system releases the lock of a process that is killed."""
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            print(f"Waiting for another prediction into {path.parent}", file=sys.stderr)
-            fcntl.flock(file, fcntl.LOCK_EX)
-        except OSError:
-            pass  # Some network file systems have no locks.
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        print(f"Waiting for another prediction into {path.parent}", file=sys.stderr)
+        lock.acquire()
+    except (OSError, NotImplementedError):
+        pass  # Some network file systems have no locks.
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

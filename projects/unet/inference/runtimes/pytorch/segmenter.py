@@ -1,7 +1,7 @@
-import logging
+"""Prediction with a model in memory, or from a checkpoint."""
+
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,48 +11,47 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from ....checkpoint.trained import load_trained
-from ....config.keys import test_size
 from ....devices import free_memory
 from ....errors import UserError
-from ....io.tiff_stream import RowWindow
 from ....metadata.info import DataInfo
+from ....metadata.settings import segmenter_options
 from ....modeling.fast.network import InferenceNetwork
-from ...tiling import BlendingTiler, join_bands
-from .framing import Framing, is_size
-from .rescaling import Rescaling
-from .scores import as_logits, best_class_of_groups, check_weights
-from .tiled_network import TiledNetwork
-from .transfer import as_tensor, download, upload
-
-logger = logging.getLogger(__name__)
-
-_USUAL_SHRINK = 8  # An image that is shrunk by more gets a warning.
-MODES = ("auto", "whole", "slide")
-_BAND_BYTES = 128 << 20
-_NATIVE = Rescaling(1, 1)
-
-View = Framing | Rescaling
+from ...network import Network
+from ...segmenter import NetworkSegmenter
+from . import arrays  # noqa: F401 (it registers itself)
+from .transfer import as_tensor, upload
 
 
-class Segmenter:
-    """A snapshot of a model, applied to H,W,C images in its training depth and channel order.
+class TorchNetwork(InferenceNetwork, Network):
+    out_of_memory = torch.OutOfMemoryError
 
-    An image's `zoom` brings it to the model's pixel size. Like `scale_factor`, it is ignored
-    where a size is given.
+    def __init__(self, model: nn.Module, eager: bool) -> None:
+        _check_weights(model)
+        super().__init__(model, eager)
+        self.on_cpu, self.memory = self.device.type == "cpu", free_memory(self.device)
+
+    def logits(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self(self.upload(pixels))
+        # One class is enough, and far cheaper: a NaN feature spoils every class.
+        return logits, logits[:, 0].sum(dtype=torch.float32 if logits.dtype == torch.half else None)
+
+    def view_of(self, image: np.ndarray) -> Tensor:
+        return as_tensor(image)
+
+    def upload(self, pixels: Tensor) -> Tensor:
+        return upload(pixels, self.device)
+
+
+class Segmenter(NetworkSegmenter):
+    """A snapshot of a model. Its results are tensors on the model's device.
 
     Args:
         scale_factor: resize every image by this; by default, as the model does.
-        min_size, max_size: resize to this shorter side (0: do not), the longer one limited.
-        letterbox: or fit the image into this (height, width).
-        mode: "auto", "whole", or "slide" with (height, width) `crop_size` and `stride`.
-        flip, scales, min_sizes: average over the mirrored image, and over factors of the test
-            scale or else shorter sides (whose longer side is limited to `aug_max_size`).
-        tile_pixels: the most pixels in one call of the network; by default, what suits the device.
         eager: plain fp32, with no tuning.
+        options: those of `NetworkSegmenter`.
     """
 
-    out_of_memory = torch.OutOfMemoryError
-    to_host = staticmethod(download)
+    network: TorchNetwork
 
     def __init__(
         self,
@@ -60,209 +59,26 @@ class Segmenter:
         info: DataInfo,
         *,
         scale_factor: float | None = None,
-        min_size: int = 0,
-        max_size: int = 100_000,
-        letterbox: Sequence[int] = (),
-        mode: str = "auto",
-        crop_size: Sequence[int] = (512, 512),
-        stride: Sequence[int] = (384, 384),
-        flip: bool = False,
-        scales: Sequence[float] = (1.0,),
-        min_sizes: Sequence[int] = (),
-        aug_max_size: int = 100_000,
-        tile_pixels: int | None = None,
         eager: bool = False,
+        **options: Any,
     ) -> None:
         if scale_factor is None:
             scale_factor = float(getattr(model.backbone, "scale_factor", 1.0))
-        _check_settings(mode, crop_size, stride, min_sizes or scales, scale_factor)
-        check_weights(model)
-        self.info, self.mode, self.flip = info, mode, flip
-        self.network = InferenceNetwork(model, eager=eager)
-        self.device, self.num_classes = self.network.device, self.network.num_classes
-        framing = Framing(min_size, max_size, tuple(letterbox), tuple(info.mean))
-        self._framings = [Framing(round(size), aug_max_size) for size in min_sizes] or [
-            replace(framing, zoom=scale) for scale in scales
-        ]
-        self.takes_zoom = not (min_size or letterbox or min_sizes)
-        self._scale_factor, self._memory = scale_factor, free_memory(self.device)
-        slide = BlendingTiler((crop_size[0], crop_size[1]), (stride[0], stride[1]))
-        self._tiled = TiledNetwork(self.network, mode, slide, flip, self._memory, tile_pixels)
-        self.label_dtype, self.to_labels = self._tiled.label_dtype, self._tiled.to_labels
+        super().__init__(TorchNetwork(model, eager), info, scale_factor=scale_factor, **options)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, model: nn.Module, info: DataInfo) -> "Segmenter":
-        min_size, max_size = test_size(cfg)
-        aug = cfg.TEST.AUG
-        return cls(
-            model,
-            info,
-            scale_factor=cfg.INPUT.SCALE_FACTOR,
-            min_size=min_size,
-            max_size=max_size,
-            letterbox=cfg.INPUT.LETTERBOX,
-            mode=cfg.TEST.MODE,
-            crop_size=cfg.TEST.CROP_SIZE,
-            stride=cfg.TEST.STRIDE,
-            flip=aug.ENABLED and aug.FLIP,
-            scales=aug.SCALES if aug.ENABLED else (1.0,),
-            min_sizes=aug.MIN_SIZES if aug.ENABLED else (),
-            aug_max_size=aug.MAX_SIZE,
-            eager=cfg.SOLVER.EAGER,
-        )
-
-    def views(self, height: int = 0, width: int = 0, zoom: float = 1.0) -> list[View]:
-        """Each way in which an image of this size is shown to the network; by default, of any."""
-        factor = self._scale_factor * zoom
-        if factor != 1 and self.takes_zoom:
-            return [Rescaling.by(factor * framing.zoom) for framing in self._framings]
-        return [
-            _NATIVE if view.is_identity or (height and view.is_native(height, width)) else view
-            for view in self._framings
-        ]
+        return cls(model, info, eager=cfg.SOLVER.EAGER, **segmenter_options(cfg))
 
     @classmethod
     def from_checkpoint(cls, path: str | Path, opts: Sequence[Any], device: Any) -> "Segmenter":
         model, info, cfg = load_trained(path, opts, device)
         return cls.from_config(cfg, model, info)
 
-    @torch.no_grad()
-    def labels(self, image: np.ndarray, zoom: float = 1.0) -> Tensor:
-        """H,W class ids on the device: uint8, or int16 from 256 classes on."""
-        height, width = image.shape[:2]
-        view, *others = self.views(height, width, zoom)
-        if others:
-            return self.to_labels(self.logits(image, zoom))
-        self.check_memory(height, width, False, zoom)
-        pixels = as_tensor(image)
-        if isinstance(view, Rescaling):
-            return join_bands(self._tiled.labels(pixels, view), height)
-        groups = self._framed_logits(pixels, view).split(_group_size(height, width), dim=1)
-        enlarged = (view.leave(group, height, width)[0] for group in groups)
-        return best_class_of_groups(enlarged).to(self.label_dtype)
 
-    @torch.no_grad()
-    def logits(self, image: np.ndarray, zoom: float = 1.0) -> Tensor:
-        """K,H,W float32 on the device. With augmentation, the log of the mean probability."""
-        height, width = image.shape[:2]
-        self.check_memory(height, width, True, zoom)
-        pixels, views = as_tensor(image), self.views(height, width, zoom)
-        if len(views) == 1:
-            return self._view_logits(pixels, views[0])
-        total = torch.zeros(self.num_classes, height, width, device=self.device)
-        for view in views:
-            total += self._view_logits(pixels, view).softmax(0)
-        return as_logits(total.div_(len(views)))
-
-    def probabilities(self, image: np.ndarray, zoom: float = 1.0) -> Tensor:
-        """K,H,W float32 on the device."""
-        return self.logits(image, zoom).softmax(0)
-
-    def predict(
-        self, image: np.ndarray, zoom: float = 1.0, probabilities: bool = False
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """H,W labels and, if asked, K,H,W probabilities, on the host."""
-        if not probabilities:
-            return download(self.labels(image, zoom)), None
-        logits = self.logits(image, zoom)
-        return download(self.to_labels(logits)), download(logits.softmax(0))
-
-    def check_memory(self, height: int, width: int, scores: bool, zoom: float = 1.0) -> None:
-        """Refuse an image that would run out of memory, with or without full-size `scores`."""
-        needed, channels, views = 0, self.info.image.channels, self.views(height, width, zoom)
-        largest = max(math.prod(view.resized(height, width)) for view in views)
-        if scores or len(views) > 1:
-            needed = 4 * height * width * (2 * self.num_classes + channels)
-        elif isinstance(views[0], Framing):
-            # Two groups of classes, and two pairs of a float score and an int64 id.
-            planes = 2 * min(_group_size(height, width), self.num_classes) + 6
-            needed = 4 * (height * width * max(planes, channels) + largest * self.num_classes)
-        if self.mode == "whole":
-            needed += largest * self.network.bytes_per_pixel
-        if needed > self._memory:
-            raise UserError(
-                f"{width}x{height} pixels need about {needed / 2**30:.1f} GB, and "
-                f"{self._memory / 2**30:.1f} GB is free on {self.device}. Labels need far less "
-                "with TEST.MODE auto, at one scale that is a factor of the image's."
-            )
-
-    def can_stream(self, height: int, width: int, zoom: float = 1.0) -> bool:
-        view, *others = self.views(height, width, zoom)
-        return self.mode != "whole" and not others and isinstance(view, Rescaling)
-
-    @torch.no_grad()
-    def stream(
-        self, rows: RowWindow, probabilities: bool = False, zoom: float = 1.0
-    ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-        """Bands of h,W labels, and of K,h,W probabilities if asked, where `can_stream`."""
-        image, (height, width, channels) = _TensorRows(rows), rows.shape
-        (view,) = self.views(height, width, zoom)
-        assert isinstance(view, Rescaling)
-        # The bytes that a band holds for each pixel at the network's scale
-        pixel_bytes = channels * np.dtype(self.info.image.dtype).itemsize + 2.0
-        if not view.is_identity:
-            pixel_bytes = pixel_bytes * (view.old / view.new) ** 2 + 8 * channels
-        if probabilities or self.flip or self.mode == "slide" or self.network.margin is None:
-            pixel_bytes += 4 * self.num_classes * (3 if self.flip else 1)
-        row_bytes = view.resized(height, width)[1] * pixel_bytes
-        max_rows = max(int(_BAND_BYTES / row_bytes), 4 * (self.network.margin or 64))
-        if probabilities:
-            for logits in self._tiled.logits(image, view, max_rows):
-                yield download(self.to_labels(logits)), download(logits.softmax(0))
-        else:
-            for labels in self._tiled.labels(image, view, max_rows):
-                yield download(labels), None
-
-    def _view_logits(self, pixels: Tensor, view: View) -> Tensor:
-        height, width = pixels.shape[:2]
-        if isinstance(view, Rescaling):
-            return join_bands(self._tiled.logits(pixels, view), height)
-        return view.leave(self._framed_logits(pixels, view), height, width)[0]
-
-    def _framed_logits(self, pixels: Tensor, view: Framing) -> Tensor:
-        """1,K,h,w, at the network's scale."""
-        if view.min_size and min(pixels.shape[:2]) > _USUAL_SHRINK * view.min_size:
-            logger.warning(
-                "A %dx%d image is shrunk to the shorter side of training, %d. If it shows a larger "
-                "area than the training images did, set INPUT.MIN_SIZE_TRAIN and MIN_SIZE_TEST to "
-                "0, and INPUT.SCALE_FACTOR to the factor by which those were shrunk.",
-                *(pixels.shape[1], pixels.shape[0], view.min_size),
-            )
-        framed = view.enter(upload(pixels[None], self.device).permute(0, 3, 1, 2).float())
-        bands = self._tiled.logits(framed[0].permute(1, 2, 0), _NATIVE)
-        return join_bands(bands, framed.shape[2])[None]
-
-
-class _TensorRows:
-    def __init__(self, rows: RowWindow) -> None:
-        self.shape, self._read = rows.shape, rows.read
-
-    def __getitem__(self, rows: slice) -> Tensor:
-        return as_tensor(self._read(rows.start, rows.stop))
-
-
-def _group_size(height: int, width: int) -> int:
-    """How many classes' logits to bring back to the image's size at once."""
-    return max(_BAND_BYTES // (4 * height * width), 1)
-
-
-def _check_settings(
-    mode: str,
-    crop_size: Sequence[int],
-    stride: Sequence[int],
-    scales: Sequence[float],
-    scale_factor: float,
-) -> None:
-    if not 0 < scale_factor < math.inf:
-        raise UserError(f"INPUT.SCALE_FACTOR must be a positive number, not {scale_factor}.")
-    if mode not in MODES:
-        raise UserError(f"TEST.MODE is {mode!r}; choose from {', '.join(MODES)}.")
-    if not is_size(crop_size) or not is_size(stride):
-        raise UserError("TEST.CROP_SIZE and TEST.STRIDE must each be (height, width), in pixels.")
-    if mode == "slide" and not all(s <= c for s, c in zip(stride, crop_size, strict=True)):
-        raise UserError(
-            f"TEST.STRIDE {tuple(stride)} must be at most TEST.CROP_SIZE "
-            f"{tuple(crop_size)}, or pixels would be skipped."
-        )
-    if not scales or not all(isinstance(s, int | float) and s > 0 for s in scales):
-        raise UserError("TEST.AUG.SCALES and TEST.AUG.MIN_SIZES must list positive numbers.")
+def _check_weights(model: nn.Module) -> None:
+    """Refuse NaN and infinite weights. A fused ReLU turns NaN into 0, so outputs may hide them."""
+    sums = {name: w.sum() for name, w in model.state_dict().items() if torch.is_floating_point(w)}
+    for name, total in zip(sums, torch.stack(list(sums.values())).tolist(), strict=True):
+        if not math.isfinite(total):
+            raise UserError(f"The model's {name} holds NaN or infinity: its training diverged.")

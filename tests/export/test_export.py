@@ -11,11 +11,17 @@ from inference_helpers import NAMES, TIMM, make_image, make_info, make_trained, 
 from PIL import Image
 
 from unet.errors import UserError
+from unet.export import export
 from unet.inference import Predictor, Segmenter
-from unet.inference.runtimes.onnx import export
 from unet_command import main
 
 SHAPES = [(1, 37, 53), (3, 64, 32), (1, 1, 1), (2, 2, 301)]
+TENSORRT = set(
+    """Abs Add And ArgMax Cast Clip Concat Conv ConvTranspose Div Equal Erf Expand Gather
+    GlobalAveragePool Greater Identity LayerNormalization Less Log MatMul Max MaxPool Min Mod Mul
+    Neg Not Or Pad Pow Range Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize
+    Shape Sign Slice Softmax Split Squeeze Sub Transpose Unsqueeze Where""".split()  # noqa: SIM905
+)
 AUX = ["MODEL.SEM_SEG_HEAD.AUX_FEATURES", ["p1"]]
 DEEPLAB = {"NAME": "DeepLabV3PlusHead", "IN_FEATURES": ["p1"], "COMMON_STRIDE": 2, "NORM": "BN"}
 DEEPLAB |= {"PROJECT_CHANNELS": [], "ASPP_CHANNELS": 4, "CONVS_DIM": 4}
@@ -27,6 +33,27 @@ def head(settings):
 
 def run_export(weights, output, *flags):
     return main(["export", str(weights), "--output", str(output), *flags])
+
+
+def as_input(images):
+    return images if images.dtype == np.uint8 else images.astype(np.float32)
+
+
+def assert_portable(path):
+    """TensorRT 10's operators, types and restrictions, from the docs of its ONNX parser."""
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    assert {node.op_type for node in graph.node} <= TENSORRT
+    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.value_info, *graph.input)}
+    assert not {onnx.TensorProto.INT16, onnx.TensorProto.UINT16} & set(types.values())
+    assert [name for name, kind in types.items() if kind == onnx.TensorProto.UINT8] in (
+        [],
+        ["image"],
+    )
+    for node in graph.node:
+        settings = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+        assert not settings.get("antialias") and settings.get("mode") != b"cubic"
+        if node.output == ["labels"]:
+            assert types[node.input[0]] == onnx.TensorProto.FLOAT
 
 
 @pytest.fixture(scope="module")
@@ -89,16 +116,19 @@ def test_probabilities_are_the_predictors(opts, info, tmp_path):
     weights = save_trained(tmp_path / "m.pth", opts, info)
     assert run_export(weights, tmp_path / "new/m.onnx", "--probabilities") == 0
     session = onnxruntime.InferenceSession(tmp_path / "new/m.onnx")
+    assert_portable(tmp_path / "new/m.onnx")
     predictor, spec = Predictor(weights, device="cpu"), info.image
+    exported = Predictor(tmp_path / "new/m.onnx", ["SOLVER.EAGER", True])
     for count, *size in SHAPES:
         images = np.stack([make_image(*size, spec.channels, spec.dtype, i) for i in range(count)])
         images[:, 3:9, 2:7] = 0
         images[:, 9:12, :5, 0] = 0
         if spec.dtype == "float32":
             images[:, 20:, 9:10, 1], images[:, 20:, 11:12] = np.nan, -9999
-        labels, probabilities = session.run(None, {"image": images})
+        labels, probabilities = session.run(None, {"image": as_input(images)})
         expected = np.stack([predictor.probabilities(image) for image in images])
         np.testing.assert_allclose(probabilities, expected, atol=2e-4)
+        np.testing.assert_allclose(exported.probabilities(images[0]), expected[0], atol=2e-4)
         assert (
             labels == np.where(np.isnan(expected[:, 0]), 255, expected.argmax(1))
         ).mean() > 0.999
@@ -124,12 +154,15 @@ def test_a_transformer_exports_for_any_count_of_windows(tmp_path):
     opts += ["MODEL.BACKBONE.UNET_CHANNELS", [4, 4, 8], "INPUT.SCALE_FACTOR", 0.75]
     weights = save_trained(tmp_path / "m.pth", opts, make_info(5, "uint16"))
     assert run_export(weights, tmp_path / "m.onnx", "--probabilities") == 0
+    assert_portable(tmp_path / "m.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     predictor = Predictor(weights, device="cpu")
     for count, *size in [*SHAPES, (2, 171, 333), (1, 500, 170)]:
         images = np.stack([make_image(*size, 5, "uint16", seed) for seed in range(count)])
         expected = np.stack([predictor.probabilities(image) for image in images])
-        np.testing.assert_allclose(session.run(None, {"image": images})[1], expected, atol=2e-4)
+        np.testing.assert_allclose(
+            session.run(None, {"image": as_input(images)})[1], expected, atol=2e-4
+        )
 
 
 def test_the_check_sees_other_weights(folder):
@@ -139,8 +172,14 @@ def test_the_check_sees_other_weights(folder):
         export.check_onnx((folder / "model.onnx").read_bytes(), Segmenter(model, info, eager=True))
 
 
-def test_a_failed_check_keeps_the_old_file(folder, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(export, "_trace", lambda *_: onnx.load(folder / "model.onnx"))
+@pytest.fixture(scope="module")
+def traced():
+    _, model, info = make_trained(AUX)
+    return export._trace(model, Segmenter(model, info, eager=True), 0, for_int8=False)
+
+
+def test_a_failed_check_keeps_the_old_file(folder, traced, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(export, "_trace", lambda *_, **__: traced)
     other = save_trained(tmp_path / "other.pth", ["MODEL.BACKBONE.ACTIVATION", "ELU"])
     (tmp_path / "old.onnx").write_bytes(old := (folder / "model.onnx").read_bytes())
     assert run_export(other, tmp_path / "old.onnx") == 1
@@ -161,9 +200,9 @@ def test_the_checkpoint_is_not_overwritten(folder, capsys):
     assert "*.onnx" in capsys.readouterr().err
 
 
-def test_only_an_unchanged_export_is_replaced(folder, tmp_path, monkeypatch, capsys):
+def test_only_an_unchanged_export_is_replaced(folder, traced, tmp_path, monkeypatch, capsys):
     graph, path = onnx.load(folder / "model.onnx"), tmp_path / "m.onnx"
-    monkeypatch.setattr(export, "_trace", lambda *_: onnx.load(folder / "model.onnx"))
+    monkeypatch.setattr(export, "_trace", lambda *_, **__: traced)
     assert [run_export(folder / "model.pth", path) for _ in range(2)] == [0, 0]
     graph.doc_string = "Tuned by hand"
     for content in (graph.SerializeToString(), b"another model"):

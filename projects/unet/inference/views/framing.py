@@ -1,18 +1,18 @@
 """Bring an image to a size in pixels, and its logits back. The same code is exported to ONNX."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from types import SimpleNamespace
+from typing import Any
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+import numpy as np
 
-from ....errors import UserError
-from ....metadata.sizes import fitted, rounded
+from ...errors import UserError
+from ...metadata.sizes import fitted, rounded
+from ..arrays import Array, moved_beside, pad, resize
 
-_SYMBOLIC = SimpleNamespace(minimum=torch.sym_min, maximum=torch.sym_max)
+_NUMBERS = SimpleNamespace(minimum=min, maximum=max)
 
 
 def is_size(sides: Sequence[int]) -> bool:
@@ -31,6 +31,7 @@ class Framing:
     letterbox: tuple[int, ...] = ()
     fill: tuple[float, ...] = ()
     zoom: float = 1.0
+    ops: Any = field(default_factory=lambda: _NUMBERS)  # Export has its own, for symbolic sizes.
 
     def __post_init__(self) -> None:
         if self.min_size < 0 or self.max_size < 1:
@@ -47,33 +48,34 @@ class Framing:
         if not self.letterbox and not self.min_size:
             return self._zoomed(height), self._zoomed(width)
         box = [self._zoomed(side) for side in self.letterbox or (self.min_size, self.max_size)]
-        return fitted(height, width, box, not self.letterbox, _SYMBOLIC)
+        return fitted(height, width, box, not self.letterbox, self.ops)
 
     def is_native(self, height: int, width: int) -> bool:
         """Whether an image of this size reaches the network as it is."""
         size = height, width
         return self.is_identity or self.resized(*size) == self._canvas(*size) == size
 
-    def enter(self, images: Tensor) -> Tensor:
+    def enter(self, images: Array) -> Array:
         """Float N,C,H,W images -> the network's N,C,h,w input."""
         size = self.resized(*images.shape[2:])
-        resized = F.interpolate(images, size, mode="bilinear", antialias=True)
+        resized = resize(images, size, antialias=True)
         if not self.letterbox:
             return resized
-        fill = resized.new_tensor(self.fill)[:, None, None]
-        return F.pad(resized - fill, self._bars(*images.shape[2:])) + fill
+        fill = moved_beside(resized, np.array(self.fill, np.float32)[:, None, None])
+        return pad(resized - fill, self._bars(*images.shape[2:])) + fill
 
-    def leave(self, logits: Tensor, height: int, width: int) -> Tensor:
+    def leave(self, logits: Array, height: int, width: int) -> Array:
         """The network's N,K,h,w logits -> N,K,height,width."""
         if self.letterbox:
-            logits = F.pad(logits, [-bar for bar in self._bars(height, width)])
-        return F.interpolate(logits, (height, width), mode="bilinear")
+            left, right, top, bottom = self._bars(height, width)
+            logits = logits[..., top : logits.shape[2] - bottom, left : logits.shape[3] - right]
+        return resize(logits, (height, width))
 
     def _zoomed(self, side: int) -> int:
         if self.zoom == 1:
             return side
         zoom = Fraction(self.zoom).limit_denominator(1000)
-        return rounded(side * zoom.numerator, zoom.denominator, _SYMBOLIC)
+        return rounded(side * zoom.numerator, zoom.denominator, self.ops)
 
     def _canvas(self, height: int, width: int) -> tuple[int, ...]:
         return tuple(map(self._zoomed, self.letterbox)) or self.resized(height, width)

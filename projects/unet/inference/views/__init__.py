@@ -1,0 +1,1 @@
+"""The ways in which an image is shown to the network, and its logits brought back."""
