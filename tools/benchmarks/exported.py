@@ -3,11 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from unet import Predictor
-
 from .cases import FRAMES, TILES, Images, checkpoint, pairs
 from .files import repeat_command, write_masks
-from .labellers import builders, int8_onnx, product_onnx
+from .labellers import builders, int8_onnx, product, product_onnx
 from .prediction import race_labels
 from .race import ON_GPU, Options
 from .table import Table
@@ -32,7 +30,7 @@ def run(options: Options) -> None:
         files = {"unet": int8_onnx, "float file": product_onnx, "checkpoint": lambda path: path}
         ways = builders(weights, [name for name in _PEERS if name in table.names])
         ways |= {
-            n: partial(Predictor, make(weights)) for n, make in files.items() if n in table.names
+            n: partial(product, make(weights)) for n, make in files.items() if n in table.names
         }
         race_labels(table, row, ways, weights, images)
 

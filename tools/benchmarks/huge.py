@@ -59,7 +59,8 @@ def run(options: Options) -> None:
 
 def _once(words: list[str]) -> tuple[float, int]:
     """In a process that imports only what the command does."""
-    code = "import unet_command; assert not unet_command.main(); print(open('/proc/self/status').read())"
+    code = "from unet_command import main; assert not main()"
+    code += "; print(open('/proc/self/status').read())"
     began = time.perf_counter()
     status = subprocess.check_output([sys.executable, "-c", code, *words], text=True)
     return time.perf_counter() - began, peak_resident_bytes(status)

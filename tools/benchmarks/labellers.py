@@ -26,12 +26,16 @@ class _Plain(nn.Module):
 
     def __init__(self, weights: Path, device: torch.device = DEVICE) -> None:
         super().__init__()
-        keep_freed_memory()  # As a service is told to
         self.model, self.info, _ = load_trained(weights, device=device)
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits = dense_logits(self.model, pixels.permute(0, 3, 1, 2).float())
         return logits.max(1).indices.byte()  # On a CPU, several times faster than argmax
+
+
+def product(model: Path) -> Labeller:
+    keep_freed_memory()  # As a service is told to
+    return Predictor(model)
 
 
 def pytorch(weights: Path, compiled: bool = False) -> Labeller:
@@ -139,7 +143,7 @@ def _export_plain(weights: Path, path: Path) -> None:
 def builders(weights: Path, names: list[str]) -> dict[str, Callable[[], Labeller]]:
     """Those of `names` that suit this device, each to be built in its own process."""
     ways: dict[str, Callable[[], Labeller]] = {
-        "unet": partial(Predictor, weights),
+        "unet": partial(product, weights),
         "PyTorch": partial(pytorch, weights),
         "compiled": partial(pytorch, weights, compiled=True),
         "MONAI": partial(monai, weights),

@@ -1,6 +1,7 @@
 """What a model must remember about its data."""
 
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ class DataInfo:
         """What predicted masks hold for invalid pixels: the labels' own void, if they have one."""
         taken, reading = set(self.mask_values), self.reading
         void = [key for key, i in reading.table.items() if i == VOID and reading.kind == "index"]
-        candidates = [*void, *range(255, -1, -1), *range(65535, 255, -1)]
+        candidates = chain(void, range(255, -1, -1), range(65535, 255, -1))
         fitting = (v for v in candidates if 0 <= v <= 255 or max(taken) > 255 or len(taken) > 255)
         return next(value for value in fitting if value not in taken and 0 <= value <= 65535)
 

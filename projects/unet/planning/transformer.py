@@ -134,7 +134,7 @@ class _Planner:
         if teaches and not data.unlabelled:
             return "with no unlabelled images, the time is better spent on the labels"
         if not (teaches or room.runs_in_step) and self._is_plain():
-            return "two classes in grey images gain more from the steps that it would take"
+            return "two classes in grey images score as well without it"
         if not teaches and self._scoring() > _SCORING_SHARE * room.seconds:
             return f"it would take {self._scoring():.0f} seconds on the validation images"
         if teaches or not room.runs_in_step:
