@@ -32,6 +32,12 @@ def main(argv: Sequence[str] | None = None, run: Callable[..., int | None] | Non
     except (UserError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 1
+    except ModuleNotFoundError as error:
+        if error.name not in ("torch", "detectron2"):
+            raise
+        advice = "Without it, only `unet predict` works, with a model that is named *.onnx."
+        print(f"Error: {error.name} is not installed. {advice}", file=sys.stderr)
+        return 1
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:

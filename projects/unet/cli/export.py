@@ -1,6 +1,7 @@
 import argparse
 
 from ..export.export import export_onnx
+from ..inference.runtimes.onnx.sessions import Runtime
 
 
 def run(args: argparse.Namespace) -> int:
@@ -8,11 +9,12 @@ def run(args: argparse.Namespace) -> int:
     if not done.int8:
         print(f"Wrote {args.output}. It matches the checkpoint to {done.difference:.0e}.")
         return 0
-    for name, score in (("Checkpoint", done.int8.checkpoint), ("INT8", done.int8.int8)):
-        print(
-            f"{name:10}  {score.miou:5.2f} mIoU  {1000 * score.seconds:,.1f} ms an image on the CPU"
-        )
-    print(
-        f"Wrote {args.output}, with {done.int8.float_layers} of {done.int8.layers} layers in float."
+    checkpoint, int8, layers, float_layers = done.int8
+    rows = (
+        ("Checkpoint", checkpoint, "PyTorch on cpu"),
+        ("INT8", int8, Runtime.choose(device="cpu")),
     )
+    for name, (miou, seconds), where in rows:
+        print(f"{name:10}  {miou:5.2f} mIoU  {1000 * seconds:,.1f} ms an image, in {where}")
+    print(f"Wrote {args.output}, with {float_layers} of {layers} layers in float.")
     return 0

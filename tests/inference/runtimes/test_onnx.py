@@ -142,6 +142,24 @@ def test_exporting_sends_no_telemetry(models, tmp_path):
     assert b"/secret/data" not in (tmp_path / "m.onnx").read_bytes()
 
 
+def test_a_checkpoint_without_pytorch_gets_a_short_message(models, tmp_path):
+    code = (
+        "import sys; sys.modules['torch'] = None; from unet_command import main; sys.exit(main())"
+    )
+    command = [sys.executable, "-c", code, "predict", models[0], tmp_path, "--output", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.startswith("Error: torch is not installed")
+
+
+def test_a_runtimes_failure_is_named(models, monkeypatch):
+    def fail(self, content):
+        raise RuntimeError("in core.cpp:\nno such kernel")
+
+    monkeypatch.setattr(sessions.Runtime, "open", fail)
+    with pytest.raises(UserError, match="on cpu failed: .* no such kernel"):
+        Predictor(models[1], device="cpu")(make_image(9, 9))
+
+
 def _changed(content, **metadata):
     model = onnx.load_from_string(content)
     onnx.helper.set_model_props(model, metadata)

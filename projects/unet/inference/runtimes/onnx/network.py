@@ -71,7 +71,11 @@ class OnnxNetwork(Network):
                 f"The model was exported with --size {shape.size[0]} {shape.size[1]}, and takes "
                 "only such images, whole and at their own scale. Export it without --size."
             )
-        (logits,) = self.prepare(dtype).result()(padded)
+        try:
+            (logits,) = self.prepare(dtype).result()(padded)
+        except Exception as error:  # The runtimes' errors share no base class.
+            cause = " ".join(str(error).split())[-300:]  # OpenVINO's comes last.
+            raise UserError(f"{self.runtime} failed: {cause}") from error
         rows, columns = (-(-side // shape.output_stride) for side in (height, width))
         logits = logits[..., :rows, :columns]
         return logits, float(logits[:, 0].sum())  # A NaN feature spoils every class.

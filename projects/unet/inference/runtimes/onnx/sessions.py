@@ -32,13 +32,13 @@ def import_onnxruntime() -> Any:
 def import_openvino() -> Any:
     """Without its converter, whose import sends telemetry. OpenVINO allows for its absence."""
     converter = "openvino.tools.ovc"
-    if converter not in sys.modules and "openvino" not in sys.modules:
-        sys.modules[converter] = None  # type: ignore[assignment]
-        try:
-            import openvino  # noqa: F401
-        finally:
-            del sys.modules[converter]
-    return sys.modules["openvino"]
+    sys.modules.setdefault(converter, None)  # type: ignore[arg-type]
+    try:
+        import openvino
+    finally:
+        if not sys.modules.get(converter):
+            sys.modules.pop(converter, None)
+    return openvino
 
 
 def installed_runtimes() -> list[str]:
