@@ -118,7 +118,7 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, metavar="F.onnx", help="the file to write")
     parser.add_argument("--probabilities", action="store_true", help="add them as an output")
     parser.add_argument(
-        "--int8", default="", metavar="DATASET", help="quantize, and check the score on this data"
+        "--int8", metavar="DATASET", help="quantize, and check the score on this data"
     )
     parser.add_argument(
         "--size", nargs=2, type=int, default=(), metavar=("H", "W"), help="take only this size"

@@ -61,6 +61,16 @@ def test_the_file_is_standard_int8_and_keeps_the_printed_score(trained, tmp_path
     assert len(kernels) >= 10 and max(abs(w).max() for w in kernels) <= 64
 
 
+def test_a_grey_file_runs_on_its_own(runs):
+    for path in runs.data.glob("images/*/*"):
+        Image.open(path).convert("L").save(path)
+    runs.train(SOLVER__MAX_ITER=40)
+    assert export(runs.final(), runs.data, path := runs.root / "m.onnx") == 0
+    image = np.array(Image.open(runs.data / "images/val/val0.png"))[:31, :39, None]
+    alone = Runtime("openvino").open(path.read_bytes())(image[None])[0]
+    assert (alone == Predictor(path)(image)).mean() > 0.97
+
+
 def test_a_sensitive_layer_stays_in_float(trained, tmp_path, capsys):
     weights, data = trained
     saved = torch.load(weights, weights_only=True)
@@ -87,6 +97,7 @@ def test_data_with_nothing_to_score_is_refused(trained, tmp_path, capsys):
     weights, data = trained
     assert export(weights, f"{data}:train", tmp_path / "m.onnx") == 1
     assert "validation images" in capsys.readouterr().err
+    assert export(weights, "", tmp_path / "m.onnx") == 1
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,12 @@ def kerbs(image, mask, rng):
     walls(image, mask.T, rng)
 
 
+def teeth(image, mask, rng):
+    top, left = rng.integers(60), rng.integers(32)
+    for row in (0, 1):
+        mask[top + 12 * row :][:12, left : left + 64] = np.arange(64) // 4 + 1 + 16 * row
+
+
 def verge(image, mask, rng):
     """Beside a class that is far wider, and so no twin of it."""
     mask[:, rng.integers(84, 92) :] = 1
@@ -64,6 +70,7 @@ def verge(image, mask, rng):
         (walls, 20, (True, False, False)),
         (kerbs, 20, (False, True, False)),
         (kerbs, 9, (False, False, False)),
+        (teeth, 20, (False, False, False)),
         (verge, 20, (True, True, False)),
     ],
 )

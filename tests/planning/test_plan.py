@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from engine_helpers import write_blocks
 from PIL import Image
@@ -90,6 +91,18 @@ def test_images_are_flipped_and_turned_as_their_symmetry_allows():
     for upside_down, flip in ((False, "none"), (True, "vertical")):
         twins = dataclasses.replace(FRAMES, symmetries=Symmetries(False, upside_down))
         assert chosen(twins, 3e8)["RANDOM_FLIP"] == flip
+
+
+def test_a_gain_does_not_drown_a_channel_that_lies_far_from_zero(tmp_path):
+    for path in write_blocks(tmp_path).glob("images/*/*"):
+        pixels = np.array(Image.open(path), np.float32) + np.float32([3000, 0, 0])
+        tifffile.imwrite(path.with_suffix(".tif"), pixels, photometric="rgb")
+        path.unlink()
+    train = open_data([str(tmp_path)]).train
+    plan = chosen(measure(train), 3e4)
+    for key in ("ENABLE_RANDOM_BRIGHTNESS", "ENABLE_RANDOM_CONTRAST"):
+        assert 1 < (plan[key][1] - 1) * train.info.mean[0] / train.info.std[0] < 1.6
+        assert chosen(FRAMES, 3e8)[key] == [0.8, 1.2]
 
 
 def test_rare_classes_are_sampled_more():

@@ -1,12 +1,13 @@
 """Whether a file answers as its checkpoint does, on generated images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ..errors import UserError, first_line
+from ..errors import UserError
 from ..inference.arrays import to_host
 from ..inference.no_data import mark_scores
 from ..inference.runtimes.onnx.sessions import Runtime, installed_runtimes
@@ -27,19 +28,32 @@ def check_onnx(
     probes = [probe(segmenter.info, *shape) for shape in shapes]
     expected, largest = [_expected(segmenter, images) for images in probes], 0.0
     for runtime in (Runtime(name, fp32=True) for name in installed_runtimes()):
-        try:
+        with _failing_in(runtime):
             session = runtime.open(content)
             given = (images.astype(input_dtype(segmenter.info)) for images in probes)
             gaps = [_gap(wanted, *session(x)) for x, wanted in zip(given, expected, strict=True)]
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            cause = first_line(error)
-            raise UserError(f"The exported model fails its check in {runtime}: {cause}") from error
         if not (largest := float(np.max([largest, *gaps]))) <= TOLERANCE:
             raise UserError(
                 f"In {runtime}, the exported model differs from the checkpoint by {largest:.2g} in "
                 f"a probability, where {TOLERANCE} is allowed. Nothing was written."
             )
     return largest
+
+
+def check_it_runs(content: bytes, info: DataInfo, size: Sequence[int]) -> None:
+    """The very bytes to be written, at each runtime's default precision."""
+    images = probe(info, 1, *(size or PROBES[0][1:])).astype(input_dtype(info))
+    for runtime in map(Runtime, installed_runtimes()):
+        with _failing_in(runtime):
+            runtime.open(content)(images)
+
+
+@contextmanager
+def _failing_in(runtime: Runtime) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The runtimes' errors share no base class.
+        raise UserError(f"The exported model fails its check. {runtime.failure(error)}") from error
 
 
 def _gap(expected: np.ndarray, labels: np.ndarray, *probabilities: np.ndarray) -> float:

@@ -14,6 +14,7 @@ from torch import nn
 
 from ..checkpoint.trained import load_trained
 from ..errors import UserError, first_line
+from ..inference.predictor import is_onnx
 from ..inference.runtimes.onnx.model_file import Shape, is_sealed, parse_model_file
 from ..inference.runtimes.onnx.network import segmenter_of
 from ..inference.runtimes.pytorch.segmenter import Segmenter
@@ -25,7 +26,7 @@ from ..modeling.backbone import pad_to_multiple
 from ..modeling.encoders.windows import WINDOW
 from ..modeling.segmentor import find_transformer
 from .assembly import Assembly
-from .check import PROBES, check_onnx, probe
+from .check import PROBES, check_it_runs, check_onnx, probe
 from .core import Core
 from .deployed import Deployed, input_dtype
 from .graphs import LOGITS, PIXELS
@@ -44,7 +45,7 @@ def export_onnx(
     checkpoint: str | Path,
     output: str | Path,
     probabilities: bool = False,
-    int8: str = "",
+    int8: str | Path | None = None,
     size: Sequence[int] = (),
 ) -> Exported:
     """Write the checkpoint as ONNX, once the runtimes here have given its answers with that.
@@ -56,6 +57,8 @@ def export_onnx(
         raise UserError(f"The output must be a file named *.onnx, not {output}.")
     if size and min(size) < 1:
         raise UserError(f"--size takes a height and a width in pixels, not {tuple(size)}.")
+    if is_onnx(checkpoint):
+        raise UserError(f"{checkpoint} is exported already. Give its checkpoint.")
     backup = _backup_for(output)
     model, info, cfg = load_trained(checkpoint, device="cpu")
     if size:
@@ -63,11 +66,15 @@ def export_onnx(
     if hasattr(model.sem_seg_head, "point_head"):
         raise _unexportable(model, "PointRend refines one image at a time, in a Python loop")
     if cfg.TEST.MODE == "slide":
-        logger.warning("Outside `unet predict`, the file takes each image whole, with no slide.")
-    data = open_both_splits(int8, cfg, info) if int8 else None
+        where = "With --size" if size else "Outside `unet predict`"
+        logger.warning("%s, the file takes each image whole, with no slide.", where)
+        cfg.TEST.MODE = "whole" if size else "slide"
+    data = None if int8 is None else open_both_splits(str(int8), cfg, info)
     options = segmenter_options(cfg)
     options.update(mode="whole", eager=True)
     exact = Segmenter(model, info, **options)
+    if size and len(exact.views()) > 1:
+        raise UserError("--size does not go with this checkpoint's several TEST.AUG scales.")
 
     side = _side_of_two_windows(model, exact)
     network, wrapper, shape = _trace(model, exact, side, for_int8=bool(data))
@@ -86,6 +93,7 @@ def export_onnx(
         reference = Segmenter.from_config(cfg, model, info)
         network, comparison = quantize(network, shape, data, reference, runner)
     content = assembly.content(network, probabilities, list(size) or None)
+    check_it_runs(content, info, size)
     output.parent.mkdir(parents=True, exist_ok=True)
     if backup:
         shutil.copy2(output, backup)

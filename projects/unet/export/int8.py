@@ -46,6 +46,8 @@ class Comparison(NamedTuple):
 
 def open_both_splits(name: str, cfg: CfgNode, info: DataInfo) -> Data:
     """Read as the model's own data was, with what it was trained on kept out of the score."""
+    if not name:
+        raise UserError("--int8 needs a data set, and the name is empty.")
     history = history_of(read_checkpoint(cfg.MODEL.WEIGHTS, peek=True), cfg)
     cache = {"cache_dir": cfg.DATALOADER.CACHE_DIR, "cache_gb": cfg.DATALOADER.CACHE_GB}
     data = open_data([name], saved=info, history=history, **cache)

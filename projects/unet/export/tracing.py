@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from onnxscript import optimizer
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+
+from .graphs import replace_all
 
 _OPSET = 18
 _ALIGNMENT = "coordinate_transformation_mode"
@@ -43,11 +46,27 @@ def trace(
     model = program.model_proto
     for part in (*model.graph.node, *model.graph.initializer, *model.graph.input, model.graph):
         part.ClearField("metadata_props")  # Stack traces, with this machine's paths
+    _restate_channels(model.graph)
     model.graph.ClearField("value_info")
     for setting in (a for node in model.graph.node for a in node.attribute):
         if setting.name == _ALIGNMENT and setting.s == b"pytorch_half_pixel":
             setting.s = b"half_pixel"  # As exported, it differs from PyTorch on a side of 1.
     return model
+
+
+def _restate_channels(graph: onnx.GraphProto) -> None:
+    """OpenVINO forgets their count at a Pad of free sizes, and then finds no integer kernel."""
+    shapes = {value.name: value.type.tensor_type.shape.dim for value in graph.value_info}
+    stored, nodes = {weight.name for weight in graph.initializer}, []
+    for node in graph.node:
+        nodes.append(node)
+        name, axes = node.output[0], shapes.get(node.output[0], ())
+        if node.op_type == "Pad" and node.input[1] not in stored and len(axes) == 4:
+            shape = np.array([0, axes[1].dim_value, 0, 0], np.int64)  # Zero keeps an axis.
+            graph.initializer.append(onnx.numpy_helper.from_array(shape, f"{name}.shape"))
+            node.output[0] = f"{name}.padded"
+            nodes.append(onnx.helper.make_node("Reshape", [*node.output, f"{name}.shape"], [name]))
+    replace_all(graph.node, nodes)
 
 
 class _Portable(nn.Module):

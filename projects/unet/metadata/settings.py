@@ -39,4 +39,6 @@ def test_size(cfg: Mapping[str, Any]) -> tuple[int, int]:
     `MIN_SIZE_TEST` 0 means the training scale: the median of `MIN_SIZE_TRAIN`.
     """
     trained_sides, trained_limit, side, limit = (cfg["INPUT"][key] for key in _SIZES)
-    return (side, limit) if side else (round(statistics.median(trained_sides)), trained_limit)
+    return (
+        (side, limit) if side else (round(statistics.median(trained_sides or [0])), trained_limit)
+    )

@@ -12,6 +12,7 @@ from ..data.dataset import Dataset
 
 _IMAGES, _LEAST_IMAGES, _SIDE, _WIDTH = 32, 12, 64, 20
 _PATCHES, _MOST_CLASSES = 16, 32
+_MOST_TWINS = 64  # Classes. Among more, some pair would keep an order by chance.
 _LEAST_PAIRS, _AGREEMENT = 8, 0.8  # Images that hold both classes; 0.8 is nine of ten on one side
 _TWINS = 3  # The most times by which their areas differ
 _MARGIN = 0.3  # Sets with an up gave 2 or more, and others 0.15 or less.
@@ -27,10 +28,10 @@ class Symmetries(NamedTuple):
 
 def symmetries(dataset: Dataset) -> Symmetries:
     classes = [k for k, rows in enumerate(dataset.anchors) if len(rows)]
-    if len(classes) > _MOST_CLASSES:
+    if len(classes) > _MOST_TWINS:
         return Symmetries()
     above, beside, twins = _keep_an_order(dataset, classes)
-    if above or len(dataset) < _LEAST_IMAGES or _has_up(dataset):
+    if above or len(dataset) < _LEAST_IMAGES or len(classes) > _MOST_CLASSES or _has_up(dataset):
         return Symmetries(not twins)
     patches = [_patches(dataset, class_id) for class_id in classes]
     plain = [_features(x) for x in patches]
@@ -55,6 +56,7 @@ def _keep_an_order(dataset: Dataset, classes: list[int]) -> tuple[bool, bool, bo
     And whether such a pair is twins, of like areas and heights, as a left and a right lung are.
     """
     indices = np.unique([row[0] for k in classes for row in _some_anchors(dataset, k)])
+    indices = indices[_spaced(len(indices), _PATCHES * _MOST_CLASSES)]
     centres = np.full((len(indices), len(classes), 2), np.nan)
     areas = np.zeros(len(classes))
     for row, index in zip(centres, indices, strict=True):

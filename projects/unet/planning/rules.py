@@ -12,6 +12,7 @@ AMPLE_WORK = 5e9  # From here on a deeper network, at a finer stride, has time t
 _KEPT_THICKNESS = {False: 4.8, True: 8}  # In pixels, by whether the work is ample
 _SPARE_PASSES, _MANY_PASSES = 20, 100  # Over the data
 _THIN = 8
+_MOST_SHIFT = 1.5  # Deviations by which a gain may move a channel. Far more drowns an elevation.
 _WANTED_STEPS = 2500
 _SCALE_FACTORS = (1 / 4, 1 / 3, 2 / 5, 1 / 2, 3 / 5, 2 / 3, 7 / 10, 3 / 4)  # Simple, so tiles align
 _SMALL_CROP, _SMALLEST_CROP = 128, 64
@@ -104,9 +105,12 @@ def batch_choices(
 def _choose_augmentation(data: DataStatistics, passes: float) -> list[Choice]:
     strong = passes >= _MANY_PASSES
     reason = f"{'Strong' if strong else 'Light'}: the time allows up to {passes:.1f} passes"
-    jitter = [0.7, 1.3] if strong else [0.8, 1.2]
+    usual = 0.3 if strong else 0.2
+    change = min(usual, _MOST_SHIFT / max(data.offset, 1))
+    jitter = [round(1 + way * change, 4) for way in (-1, 1)]
+    mild = "Mild, as a channel varies little beside its level" * (change < usual)
     choices = [
-        Choice("INPUT.ENABLE_RANDOM_BRIGHTNESS", jitter, ""),
+        Choice("INPUT.ENABLE_RANDOM_BRIGHTNESS", jitter, mild),
         Choice("INPUT.ENABLE_RANDOM_CONTRAST", jitter, ""),
         Choice("INPUT.AUG.SCALE", [0.67, 1.75] if strong else [0.8, 1.25], reason),
     ]

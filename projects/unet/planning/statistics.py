@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.dataset import Dataset
+from ..metadata.info import DataInfo
 from .orientation import Symmetries, symmetries
 
 _IMAGES_A_CLASS = 12
@@ -21,6 +22,7 @@ class DataStatistics:
     thinnest: str
     thickness: float  # Of that class's regions: twice their area over their outline
     symmetries: Symmetries = Symmetries()
+    offset: float = 0  # The most deviations by which a channel's mean lies from zero or the others'
 
 
 def measure(dataset: Dataset, orients: bool = True) -> DataStatistics:
@@ -38,8 +40,15 @@ def measure(dataset: Dataset, orients: bool = True) -> DataStatistics:
         rarest_share=float(counts[rarest] / counts.sum()),
         thinnest=names[thinnest],
         thickness=thickness,
+        offset=_offset(dataset.info),
         symmetries=symmetries(dataset) if orients else Symmetries(),
     )
+
+
+def _offset(info: DataInfo) -> float:
+    mean, deviation = np.array(info.mean), np.array(info.std)
+    distance = np.maximum(abs(mean), abs(mean - mean.mean()))
+    return float((distance / np.where(deviation > 0, deviation, 1)).max())
 
 
 def _thickness(dataset: Dataset, class_id: int) -> float:

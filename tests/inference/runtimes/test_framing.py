@@ -46,6 +46,13 @@ def test_the_letterbox_is_that_of_training():
         torch.testing.assert_close(framing.leave(framed, height, width).max(), torch.tensor(1.0))
 
 
+def test_a_single_column_is_resized_as_in_pillow():
+    column = make_image(8, 1, 1, "float32")[..., 0]
+    expected = np.array(Image.fromarray(column).resize((1, 6), Image.Resampling.BILINEAR))
+    shrunk = Framing(zoom=0.75).enter(torch.from_numpy(column)[None, None])
+    np.testing.assert_allclose(shrunk[0, 0], expected, atol=1e-5)
+
+
 def test_shrinking_is_antialiased_as_in_pillow():
     image = make_image(200, 300, 1, "float32")[..., 0]
     expected = np.array(Image.fromarray(image).resize((60, 40), Image.Resampling.BILINEAR))

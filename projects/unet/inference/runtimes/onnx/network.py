@@ -74,8 +74,7 @@ class OnnxNetwork(Network):
         try:
             (logits,) = self.prepare(dtype).result()(padded)
         except Exception as error:  # The runtimes' errors share no base class.
-            cause = " ".join(str(error).split())[-300:]  # OpenVINO's comes last.
-            raise UserError(f"{self.runtime} failed: {cause}") from error
+            raise UserError(self.runtime.failure(error)) from error
         rows, columns = (-(-side // shape.output_stride) for side in (height, width))
         logits = logits[..., :rows, :columns]
         return logits, float(logits[:, 0].sum())  # A NaN feature spoils every class.

@@ -61,7 +61,7 @@ class Runtime:
             wanted = [name] if name in RUNTIMES else RUNTIMES
             raise UserError(f"An ONNX file needs {' or '.join(wanted)}, installed and so named.")
         kinds = {"cuda": "onnxruntime", "gpu": "openvino", "cpu": names[0]}
-        for wanted_device in [device] if device else kinds:
+        for wanted_device in ["cpu" if device == "cpu:0" else device] if device else kinds:
             runtime = cls(kinds.get(wanted_device.partition(":")[0], ""), wanted_device, fp32)
             if runtime.name in names and runtime._has_device(named=bool(device)):
                 return runtime
@@ -73,12 +73,18 @@ class Runtime:
     def __str__(self) -> str:
         return f"{'OpenVINO' if self.name == 'openvino' else 'ONNX Runtime'} on {self.device}"
 
+    def failure(self, error: Exception) -> str:
+        """A short message. OpenVINO names the cause last."""
+        return f"{self} failed: {' '.join(str(error).split())[-300:]}"
+
     def open(self, content: bytes) -> Session:
         return self._openvino(content) if self.name == "openvino" else self._onnxruntime(content)
 
     def _has_device(self, named: bool) -> bool:
         if self.device == "cpu":
             return True
+        if self.device.startswith("cpu"):
+            return False
         if self.name == "onnxruntime":  # Looking for the library spares the import.
             package: Any = importlib.util.find_spec(self.name)
             built = any(Path(package.origin).parent.glob("capi/*providers_cuda*"))

@@ -44,6 +44,8 @@ def _pad(values: Tensor, bars: Sequence[int], repeat_edge: bool = False) -> Tens
 
 @arrays.resize.register
 def _resize(values: Tensor, size: tuple[int, int], antialias: bool = False) -> Tensor:
+    if antialias and isinstance(size[1], int) and size[1] == 1:  # PyTorch repeats the first row.
+        return F.interpolate(values.mT, size[::-1], mode="bilinear", antialias=True).mT
     return F.interpolate(values, size, mode="bilinear", antialias=antialias)
 
 
