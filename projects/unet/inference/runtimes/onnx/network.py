@@ -1,6 +1,7 @@
 """The network of an exported file, for the same segmenter that runs checkpoints."""
 
 import copy
+import math
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -17,9 +18,11 @@ from ...arrays import best_class, resize
 from ...network import Network
 from ...scores import enlarged_labels
 from ...segmenter import NetworkSegmenter
+from ...tiling import join_bands
 from .model_file import ModelFile, read_model_file
 from .sessions import Runtime, Session
 
+_CACHED_PIXELS = 1 << 16
 _GPU_BYTES = 4 << 30  # Neither runtime says what is free there.
 
 
@@ -29,8 +32,9 @@ class OnnxNetwork(Network):
         self.memory = available_memory() if self.on_cpu else min(available_memory(), _GPU_BYTES)
         self.num_classes, self._shape = file.info.num_classes, file.shape
         self.stride, self.margin = file.shape.stride, file.shape.margin
-        is_narrow = file.shape.int8 and runtime == Runtime("openvino")
-        self.bytes_per_pixel = file.shape.values_per_pixel * (2 if is_narrow else 4)
+        # OpenVINO reuses its buffers, and so needs under half of ONNX Runtime's memory.
+        value_bytes = 4 if runtime.name != "openvino" else 1 if file.shape.int8 else 2
+        self.bytes_per_pixel = file.shape.values_per_pixel * value_bytes
         centre = np.array(file.shape.centre)
         self._takes_bytes = not runtime.fp32 and bool(((centre >= 0) & (centre <= 255)).all())
         self._file, self._sessions = file, dict[str, Future[Session]]()
@@ -55,7 +59,7 @@ class OnnxNetwork(Network):
         coarse, check = self._coarse_logits(pixels)
         factor, (height, width) = self._shape.output_stride, pixels.shape[1:3]
         if factor == 1:
-            return best_class(coarse, dtype), check
+            return join_bands((best_class(x, dtype) for x in _in_cache(coarse)), height), check
         return np.stack([enlarged_labels(x, factor, dtype)[:height, :width] for x in coarse]), check
 
     def _input_dtype(self, dtype: DTypeLike) -> str:
@@ -78,6 +82,12 @@ class OnnxNetwork(Network):
         rows, columns = (-(-side // shape.output_stride) for side in (height, width))
         logits = logits[..., :rows, :columns]
         return logits, float(logits[:, 0].sum())  # A NaN feature spoils every class.
+
+
+def _in_cache(logits: np.ndarray) -> list[np.ndarray]:
+    """N,K,H,W in bands whose planes stay in the cache."""
+    bands = math.ceil(logits[:, 0].size / _CACHED_PIXELS)
+    return np.array_split(logits, min(bands, logits.shape[2]), axis=2)
 
 
 def load_segmenter(path: Path, opts: Sequence[Any], device: Any) -> NetworkSegmenter:
