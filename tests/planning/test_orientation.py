@@ -82,4 +82,5 @@ def test_images_are_turned_only_where_that_keeps_their_meaning(tmp_path, draw, c
         for kind, content in (("images", (image + 50 * (mask > 0)).clip(0, 255)), ("masks", mask)):
             (tmp_path / kind).mkdir(exist_ok=True)
             Image.fromarray(content.astype(np.uint8)).save(tmp_path / kind / f"{index}.png")
+    (tmp_path / "dataset.yaml").write_text("encoding: index\n")
     assert symmetries(open_data([f"{tmp_path}:all"]).train) == expected
