@@ -19,6 +19,8 @@ Session = Callable[[np.ndarray], list[np.ndarray]]
 """A model's one input to its outputs, which are valid until the same thread's next call."""
 
 RUNTIMES = ("openvino", "onnxruntime")  # On a CPU, the faster first
+# Its bindings can deadlock when two threads first call at once. One call fills the cores.
+_OPENVINO_CALL = threading.Lock()
 
 
 def import_onnxruntime() -> Any:
@@ -110,10 +112,11 @@ class Runtime:
         own = threading.local()
 
         def run(values: np.ndarray) -> list[np.ndarray]:
-            if not hasattr(own, "request"):
-                own.request = model.create_infer_request()
-            results = own.request.infer([values], share_inputs=True, share_outputs=True)
-            return list(results.values())
+            with _OPENVINO_CALL:
+                if not hasattr(own, "request"):
+                    own.request = model.create_infer_request()
+                results = own.request.infer([values], share_inputs=True, share_outputs=True)
+                return list(results.values())
 
         return run
 
