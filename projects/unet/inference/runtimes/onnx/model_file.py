@@ -40,7 +40,7 @@ class Shape:
         """N,H,W,C, filled up with the centre at the bottom and the right."""
         count, height, width, channels = pixels.shape
         if not (height % self.multiple or width % self.multiple):
-            return np.require(pixels, requirements="CW")
+            return np.require(pixels, requirements=["C", "W"])
         sides = (side + -side % self.multiple for side in (height, width))
         whole = np.empty((count, *sides, channels), pixels.dtype)
         blank = np.rint(self.centre) if pixels.dtype == np.uint8 else self.centre
