@@ -47,6 +47,11 @@ class Dataset:
         return self._stores[self._store_of[index]].load(self._index_in[index])
 
     @property
+    def typical_index(self) -> int:
+        """Of the image with the median count of pixels."""
+        return int(self.sizes.prod(1).argsort()[len(self) // 2])
+
+    @property
     def key(self) -> str:
         """Of all that `load` gives, for caching what is made from it."""
         stores = [store.key for store in self._stores]

@@ -10,8 +10,8 @@ from onnx import ModelProto
 from ..inference.no_data import no_data_label
 from ..inference.runtimes.onnx.model_file import ModelFile, Shape, description, seal
 from ..metadata.info import DataInfo
-from .check import probe
-from .deployed import input_dtype, no_data_values
+from .check import example_input
+from .deployed import no_data_values
 from .graphs import PIXELS, PREFIX, fix_size, network_parts, prune, tensors_of, with_network
 
 
@@ -34,7 +34,7 @@ class Assembly:
             for axis, name in zip(axes, ("batch", "height", "width"), strict=True):
                 value.type.tensor_type.shape.dim[axis].dim_param = name
         if size:
-            example = probe(self.info, 1, *size).astype(input_dtype(self.info))
+            example = example_input(self.info, 1, *size)
             (seen,) = next(tensors_of(model, [PREFIX + PIXELS], [example])).values()
             shape = replace(shape, margin=None, size=size, network_size=list(seen.shape[2:]))
             fix_size(model, example)

@@ -42,7 +42,7 @@ def check_onnx(
 
 def check_it_runs(content: bytes, info: DataInfo, size: Sequence[int]) -> None:
     """The very bytes to be written, at each runtime's default precision."""
-    images = probe(info, 1, *(size or PROBES[0][1:])).astype(input_dtype(info))
+    images = example_input(info, 1, *(size or PROBES[0][1:]))
     for runtime in map(Runtime, installed_runtimes()):
         with _failing_in(runtime):
             runtime.open(content)(images)
@@ -70,6 +70,11 @@ def _expected(segmenter: NetworkSegmenter, images: np.ndarray) -> np.ndarray:
     return np.stack(
         [mark_scores(to_host(segmenter.probabilities(r.pixels)), r.valid) for r in rasters]
     )
+
+
+def example_input(info: DataInfo, count: int, height: int, width: int) -> np.ndarray:
+    """A `probe` in the type that the file takes."""
+    return probe(info, count, height, width).astype(input_dtype(info))
 
 
 def probe(info: DataInfo, count: int, height: int, width: int) -> np.ndarray:

@@ -73,7 +73,7 @@ class _PaddedConv(nn.Module):
         weights = padded_weights(unit.weight, unit.in_widths)
         self.weight = nn.Parameter(concatenate(weights)[: None if pads_output else len(unit.bias)])
         self.bias = nn.Parameter(pad_dim(unit.bias, 0, len(self.weight), value=1.0))
-        self.kernel_size, self.padding = unit.kernel_size, unit.padding
+        self.padding = unit.padding
         self.activation = unit.activation or nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:

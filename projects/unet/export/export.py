@@ -26,9 +26,9 @@ from ..modeling.backbone import pad_to_multiple
 from ..modeling.encoders.windows import WINDOW
 from ..modeling.segmentor import find_transformer
 from .assembly import Assembly
-from .check import PROBES, check_it_runs, check_onnx, probe
+from .check import PROBES, check_it_runs, check_onnx, example_input
 from .core import Core
-from .deployed import Deployed, input_dtype
+from .deployed import Deployed
 from .graphs import LOGITS, PIXELS
 from .int8 import Comparison, open_both_splits, quantize
 from .tracing import trace
@@ -139,7 +139,7 @@ def _trace(
     if transformer := find_transformer(model):
         least_side = max(least_side, (WINDOW + 2) * transformer.stride)
     least_side = max(203, least_side, 2 * core.multiple)
-    pixels = torch.from_numpy(probe(info, 2, least_side, least_side + 74).astype(input_dtype(info)))
+    pixels = torch.from_numpy(example_input(info, 2, least_side, least_side + 74))
     centred = pad_to_multiple(torch.zeros(pixels.shape).permute(0, 3, 1, 2), core.multiple)
     try:
         network = trace(core, centred.contiguous(), 1, [PIXELS, LOGITS], core.multiple)

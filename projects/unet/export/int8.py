@@ -120,7 +120,7 @@ def _most_sensitive_first(quantizer: Quantizer, crops: list[np.ndarray]) -> list
 
 def _score(segmenter: NetworkSegmenter, dataset: Dataset) -> Score:
     miou, seconds = evaluate_dataset(segmenter, dataset)["sem_seg"]["mIoU"], []
-    index = int(dataset.sizes.prod(1).argsort()[len(dataset) // 2])
+    index = dataset.typical_index
     image, zoom = dataset.load(index)[0], float(dataset.zooms[index])
     for _ in range(_TIMED_IMAGES):
         began = time.perf_counter()

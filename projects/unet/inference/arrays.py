@@ -62,7 +62,7 @@ def softmax(logits: Array) -> Array:
 
 @singledispatch
 def best_class(scores: Array, dtype: str) -> Array:
-    """...,K,H,W scores -> ...,H,W class ids. NumPy's argmax takes ten times as long."""
+    """...,K,H,W scores -> ...,H,W class ids. By planes, which argmax would first transpose."""
     best, *others = np.moveaxis(scores, -3, 0)
     labels = np.zeros(best.shape, dtype)
     for class_id, plane in enumerate(others, 1):

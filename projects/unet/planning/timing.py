@@ -85,7 +85,7 @@ def _time_steps(cfg: CfgNode, data: Data, window: float, iterations: int) -> tup
 def scoring_seconds(cfg: CfgNode, data: Data) -> Scoring:
     dataset = data.test[0] if data.test else data.train
     assert dataset
-    index = int(dataset.sizes.prod(1).argsort()[len(dataset) // 2])
+    index = dataset.typical_index
     segmenter = Segmenter.from_config(cfg, _scaled_model(cfg, data.info), data.info)
     on_gpu = segmenter.device.type == "cuda"
     side = 2048 if on_gpu else round(min(_TIMED_SIDE / cfg.INPUT.SCALE_FACTOR, 2048))
